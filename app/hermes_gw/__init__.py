@@ -1,0 +1,1 @@
+"""Hermes Gateway: a self-hosted gateway for AI agents."""
