@@ -1,36 +1,55 @@
-"""Token counts, equal to those of tiktoken's `encode_ordinary`."""
+"""Token counts, equal to those of tiktoken's `encode_ordinary`. Every function here is safe from several threads.
 
+The first count of a process includes this import, so the module imports little more than the C extension.
+"""
+
+import os
+from collections.abc import Callable
 from functools import cache
-from typing import Protocol
+
+from hermes_gw.tokens import _native
 
 ENCODINGS = ("cl100k_base", "o200k_base")
 
 
-class Counter(Protocol):
-    """Counts and cuts text with one vocabulary."""
+class Counter:
+    """`count(text)` and `cut(text, limit)` for one vocabulary. They are attributes, so a call goes straight to C."""
 
-    def count(self, text: str, /) -> int: ...
-
-    def cut(self, text: str, limit: int, /) -> str: ...
-
-
-@cache
-def counter(vocabulary: str) -> Counter:
-    """The counter for a bundled encoding's name, or for the path of a vocabulary file in tiktoken's format."""
-    from hermes_gw.tokens.vocabulary_file import FileCounter
-
-    return FileCounter(vocabulary)
-
-
-def _bundled(encoding: str) -> Counter:
-    if encoding not in ENCODINGS:
-        raise ValueError(f"unknown encoding {encoding!r}; the known ones are {' and '.join(ENCODINGS)}")
-    return counter(encoding)
+    def __init__(self, count: Callable[[str], int], cut: Callable[[str, int], str]) -> None:
+        self.count = count
+        self.cut = cut
 
 
 def count(text: str, encoding: str = "o200k_base") -> int:
+    """The number of tokens in the text. A special token's spelling counts as ordinary text."""
     return _bundled(encoding).count(text)
 
 
 def cut(text: str, limit: int, encoding: str = "o200k_base") -> str:
+    """The text's first `limit` tokens, shortened to whole characters and until their own count is at most `limit`."""
     return _bundled(encoding).cut(text, limit)
+
+
+def counter(vocabulary: str) -> Counter:
+    """The counter for a bundled encoding's name, or for the path of a vocabulary file in tiktoken's format."""
+    if vocabulary in ENCODINGS:
+        bundled = _bundled(vocabulary)
+        return Counter(bundled.count, bundled.cut)
+    from hermes_gw.tokens import vocabulary_file  # imports tiktoken, which is slow and large
+
+    try:
+        loaded = vocabulary_file.load(vocabulary)
+    except OSError as error:
+        raise ValueError(
+            f"the vocabulary {vocabulary!r} is neither {' nor '.join(ENCODINGS)} nor a readable file: {error.strerror}"
+        ) from error
+    return Counter(loaded.count, loaded.cut)
+
+
+@cache
+def _bundled(encoding: str) -> _native.Encoding:
+    if encoding not in ENCODINGS:
+        raise ValueError(f"unknown encoding {encoding!r}; the known ones are {' and '.join(ENCODINGS)}")
+    # Importing pathlib would take longer than all the rest of a first count.
+    folder = os.path.dirname(_native.__file__)  # noqa: PTH120
+    return _native.Encoding(f"{folder}/{encoding}.table")

@@ -1,38 +1,103 @@
-"""Counts with tiktoken."""
+"""Counting with tiktoken, for a vocabulary file that an operator supplies.
+
+The file is read here and not by tiktoken, whose loader would fetch a URL and write to a cache folder. It is checked
+here too, because tiktoken answers a faulty vocabulary with a panic, and perhaps only when some text meets the fault.
+"""
 
 import base64
-import lzma
+from bisect import bisect_right
+from functools import lru_cache
 from pathlib import Path
 
 import tiktoken
 
-_CL100K = (
-    r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}++|\p{N}{1,3}+| ?[^\s\p{L}\p{N}]++[\r\n]*+"
-    r"|\s++$|\s*[\r\n]|\s+(?!\S)|\s"
-)
-_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_MAX_RANK = 2**32 - 2
+_MAX_LINE = 4096
+
+# `\s+(?!\S)` keeps a place to return to for every character, and tiktoken panics at a million. Passing over most of
+# a long run in atomic blocks matches the same.
+_SPACES = r"(?>(?:\s{32}(?=\s\s)){1,1000})*+\s+(?!\S)"
+_CONTRACTION = r"'(?i:[sdmt]|ll|ve|re)"
+_LEAD, _UPPER, _LOWER = r"[^\r\n\p{L}\p{N}]?", r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_SIGNS = r" ?[^\s\p{L}\p{N}]+"
+
+_R50K = rf"'(?:[sdmt]|ll|ve|re)| ?\p{{L}}+| ?\p{{N}}+|{_SIGNS}|{_SPACES}|\s"
+_CL100K = rf"{_CONTRACTION}|{_LEAD}\p{{L}}+|\p{{N}}{{1,3}}|{_SIGNS}[\r\n]*|\s+$|\s*[\r\n]|{_SPACES}|\s"
 _O200K = (
-    rf"[^\r\n\p{{L}}\p{{N}}]?{_UPPER}*{_LOWER}+(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
-    rf"|[^\r\n\p{{L}}\p{{N}}]?{_UPPER}+{_LOWER}*(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
-    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    rf"{_LEAD}{_UPPER}*{_LOWER}+(?:{_CONTRACTION})?|{_LEAD}{_UPPER}+{_LOWER}*(?:{_CONTRACTION})?"
+    rf"|\p{{N}}{{1,3}}|{_SIGNS}[\r\n/]*|\s*[\r\n]|{_SPACES}|\s"
 )
 
 
-class FileCounter:
-    def __init__(self, vocabulary: str) -> None:
-        bundled = Path(__file__).parents[3] / "native" / "vocab" / f"{vocabulary}.tiktoken.xz"
-        try:
-            data = lzma.decompress(bundled.read_bytes()) if bundled.is_file() else Path(vocabulary).read_bytes()
-        except OSError as error:
-            raise ValueError(f"cannot read the vocabulary {vocabulary}: {error.strerror}") from error
-        ranks = {base64.b64decode(token): int(rank) for token, rank in map(bytes.split, data.splitlines())}
-        pattern = _O200K if b" don't" in ranks else _CL100K
-        self._encoding = tiktoken.Encoding(vocabulary, pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
+class FileEncoding:
+    def __init__(self, path: Path) -> None:
+        ranks = _read_ranks(path)
+        self._longest = max(map(len, ranks))
+        self._encoding = tiktoken.Encoding(path.name, pat_str=_pattern(ranks), mergeable_ranks=ranks, special_tokens={})
 
     def count(self, text: str, /) -> int:
         return len(self._encoding.encode_ordinary(text))
 
     def cut(self, text: str, limit: int, /) -> str:
+        if limit < 0:
+            raise ValueError(f"limit must be 0 or more, not {limit}")
+        text = text[: 2 * (limit + 1) * self._longest]  # the tokens that are kept lie well within this
         while len(tokens := self._encoding.encode_ordinary(text)) > limit:
-            text = text[: min(len(text) - 1, len(self._encoding.decode(tokens[:limit], errors="ignore")))]
+            text = _original(text, self._encoding.decode(tokens[:limit], errors="ignore"))
         return text
+
+
+def load(path: str) -> FileEncoding:
+    """Reads the file, unless it is unchanged since it was last read."""
+    file = Path(path).expanduser().absolute()
+    status = file.stat()
+    return _load(file, (status.st_ino, status.st_size, status.st_mtime_ns))
+
+
+@lru_cache(maxsize=4)
+def _load(path: Path, _version: tuple[int, int, int]) -> FileEncoding:
+    return FileEncoding(path)
+
+
+def _original(text: str, decoded: str) -> str:
+    """The prefix of `text` that came back as `decoded`. tiktoken rewrites surrogates, but keeps the UTF-16 length."""
+    if text.startswith(decoded):
+        return text[: len(decoded)]
+    size = len(decoded.encode("utf-16"))
+    return text[
+        : bisect_right(range(len(text)), size, key=lambda n: len(text[:n].encode("utf-16", "surrogatepass"))) - 1
+    ]
+
+
+def _pattern(ranks: dict[bytes, int]) -> str:
+    """The format does not say how text is split into pieces, but tokens that only one pattern can yield do."""
+    if b" 1" in ranks:
+        return _R50K
+    return _O200K if b" don't" in ranks else _CL100K
+
+
+def _read_ranks(path: Path) -> dict[bytes, int]:
+    ranks: dict[bytes, int] = {}
+    taken: set[int] = set()
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        for number, line in enumerate(iter(lambda: file.readline(_MAX_LINE), ""), 1):
+            if line.isspace():
+                continue
+            try:
+                spelling, digits = line.split()
+                token, rank = base64.b64decode(spelling, validate=True), int(digits)
+            except ValueError as error:
+                raise ValueError(
+                    f"{path}, line {number}: expected a token in base64, a space and its rank, "
+                    f"as in tiktoken's format, but found {line.strip()[:40]!r}"
+                ) from error
+            if not 0 <= rank <= _MAX_RANK:
+                raise ValueError(f"{path}, line {number}: the rank {rank} is not between 0 and {_MAX_RANK}")
+            if token in ranks or rank in taken:
+                twice = f"token {spelling}" if token in ranks else f"rank {rank}"
+                raise ValueError(f"{path}, line {number}: the {twice} is listed twice")
+            ranks[token] = rank
+            taken.add(rank)
+    if missing := [byte for byte in range(256) if bytes([byte]) not in ranks]:
+        raise ValueError(f"{path} has no token for {len(missing)} of the 256 single bytes, such as 0x{missing[0]:02X}")
+    return ranks
