@@ -1,0 +1,1 @@
+"""Commands, and the wiring that builds the gateway from its parts."""

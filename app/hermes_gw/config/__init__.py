@@ -1,0 +1,1 @@
+"""Reading the configuration file. Each package defines the struct for its own section."""

@@ -1,0 +1,108 @@
+"""From a YAML file to frozen settings. Errors name the key or line and never quote a value, which may be a secret."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import yaml
+
+from hermes_gw.core.errors import ConfigError
+from hermes_gw.core.units import Secret, decode_unit
+
+T = TypeVar("T")
+
+MAX_FILE_BYTES = 4 * 1024 * 1024
+# Aliases let a small file stand for a huge or endless tree, so the ceiling is on what it expands to.
+MAX_VALUES = 200_000
+_REFERENCE = re.compile(r"\$(\$?)\{([^}]*)\}")
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        # YAML lets the last of two equal keys win, which would silently drop an allow-list or a limit.
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"`{key.value}` is given twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def read_tree(path: Path, environment: Mapping[str, str]) -> dict[str, Any]:
+    """The file's content, with `${VAR}` and `${file:PATH}` filled in."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise ConfigError(f"{path} is larger than 4MB.")
+        tree = _Filler(path, environment).fill(yaml.load(content, _Loader), "")
+    except OSError as error:
+        raise ConfigError(f"Cannot read the configuration {path}: {error.strerror}.") from error
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise ConfigError(f"{path}{line}: {error.problem}.") from None
+    except yaml.YAMLError:
+        raise ConfigError(f"{path} is not text in UTF-8.") from None
+    except ValueError as error:
+        raise ConfigError(f"{path}: {error}.") from None
+    except RecursionError:
+        raise ConfigError(f"{path} is nested too deeply.") from None
+    if tree is not None and not isinstance(tree, dict):
+        raise ConfigError(f"{path} must hold sections such as `models:`, not a list or a single value.")
+    # A section whose keys are all commented out reads as null.
+    return {key: value for key, value in (tree or {}).items() if value is not None}
+
+
+def convert(tree: Mapping[str, Any], kind: type[T], source: str) -> T:
+    try:
+        return msgspec.convert(tree, kind, strict=False, dec_hook=decode_unit)
+    except msgspec.ValidationError as error:
+        problem = str(error).replace("Object contains unknown field", "unknown key").replace("`$.", "`")
+        problem = problem.replace("Object missing required field", "missing key").replace(" - at ", " at ")
+        raise ConfigError(f"{source}: {problem}.") from None
+
+
+def secrets_in(value: object) -> Iterator[str]:
+    if isinstance(value, Secret):
+        yield value
+    elif isinstance(value, msgspec.Struct):
+        yield from secrets_in(msgspec.structs.astuple(value))
+    elif isinstance(value, dict):
+        yield from secrets_in(list(value.values()))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from secrets_in(item)
+
+
+class _Filler:
+    def __init__(self, path: Path, environment: Mapping[str, str]) -> None:
+        self._path = path
+        self._environment = environment
+        self._values = 0
+
+    def fill(self, value: Any, key: str) -> Any:
+        self._values += 1
+        if self._values > MAX_VALUES:
+            raise ConfigError(f"{self._path} expands to more than {MAX_VALUES:,} values.")
+        if isinstance(value, dict):
+            return {str(name): self.fill(item, f"{key}.{name}".lstrip(".")) for name, item in value.items()}
+        if isinstance(value, list):
+            return [self.fill(item, f"{key}[{index}]") for index, item in enumerate(value)]
+        if isinstance(value, str):
+            return _REFERENCE.sub(lambda match: match[0][1:] if match[1] else self._resolve(match[2], key), value)
+        return value
+
+    def _resolve(self, name: str, key: str) -> str:
+        if name.startswith("file:"):
+            file = self._path.parent / name.removeprefix("file:")
+            try:
+                return file.read_text(encoding="utf-8-sig").strip()
+            except (OSError, UnicodeError) as error:
+                cause = error.strerror if isinstance(error, OSError) else "it is not text in UTF-8"
+                raise ConfigError(f"{self._path}: cannot read {file} for `{key}`: {cause}.") from None
+        if name not in self._environment:
+            raise ConfigError(f"{self._path}: `{key}` needs the environment variable {name}, which is not set.")
+        return self._environment[name]

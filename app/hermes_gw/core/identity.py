@@ -1,0 +1,25 @@
+"""Who is calling, as the gateway established it. Nothing that a message or a model says can change it."""
+
+from msgspec import Struct
+
+from hermes_gw.core.errors import Forbidden
+
+EVERYTHING = "*"
+
+
+class Identity(Struct, frozen=True, gc=False):
+    user: str
+    roles: tuple[str, ...]
+    permissions: frozenset[str]
+    key_id: str = ""
+    personal: bool = True
+    """False when many people may stand behind the caller. Memory and schedules are then off."""
+    operator: bool = False
+    """True on the admin socket alone. Its owner can read the database anyway, so it reaches every user's sessions."""
+
+    def may(self, permission: str) -> bool:
+        return permission in self.permissions or EVERYTHING in self.permissions
+
+    def require(self, permission: str) -> None:
+        if not self.may(permission):
+            raise Forbidden(f"This needs the permission '{permission}', which role {', '.join(self.roles)} lacks.")

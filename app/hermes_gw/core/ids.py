@@ -1,0 +1,51 @@
+"""Identifiers and the clock. Ids are 32 hex digits that sort by time."""
+
+import os
+import re
+import time
+import zlib
+from collections.abc import Callable
+from typing import NamedTuple
+
+Clock = Callable[[], int]
+"""Milliseconds since 1970, UTC."""
+
+HOUR = 3_600_000
+DAY = 24 * HOUR
+
+# A session id, from the top: 42 bits of time, 8 of node, 8 of channel, 70 from the system's random source.
+_RANDOM_BITS = 70
+_ID = re.compile(r"[0-9a-f]{32}")
+
+
+class SessionOrigin(NamedTuple):
+    at: int
+    node: int
+    channel: int
+
+
+def now() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def channel_code(channel: str) -> int:
+    return zlib.crc32(channel.encode()) & 0xFF
+
+
+def session_id(at: int, node: int, channel: str) -> str:
+    origin = (at << 16) | (node << 8) | channel_code(channel)
+    return f"{origin << _RANDOM_BITS | int.from_bytes(os.urandom(9)) >> 2:032x}"
+
+
+def session_origin(id: str) -> SessionOrigin:
+    origin = int(id, 16) >> _RANDOM_BITS
+    return SessionOrigin(origin >> 16, origin >> 8 & 0xFF, origin & 0xFF)
+
+
+def trace_id(at: int) -> str:
+    """A turn's id, valid as a W3C trace id. Time comes first so that its index grows at one end."""
+    return f"{at:012x}{os.urandom(10).hex()}"
+
+
+def is_id(text: str) -> bool:
+    return _ID.fullmatch(text) is not None

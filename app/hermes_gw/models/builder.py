@@ -1,0 +1,178 @@
+"""Assembles one reply from what a format's parser finds. What is true of every provider's replies is decided here."""
+
+import os
+import re
+
+from hermes_gw.core.messages import Finish, Part, Reasoning, Text, ToolCall, Usage
+from hermes_gw.models.errors import ModelError
+from hermes_gw.models.request import Delta, Reply
+from hermes_gw.models.thinking import ThinkSplitter
+
+MAX_TOOL_CALLS = 128
+
+# How chat templates write a tool call. Seeing one as text means that the server did not parse it.
+_MARKUP = (
+    "<tool_call>", "<tool_calls>", "<function_call", "<function=", "<invoke ", "[TOOL_CALLS]", "<|tool_call",
+    "<|python_tag|>", "<｜tool▁call", "<minimax:tool_call>",
+)  # fmt: skip
+_MARKUP_LINE = re.compile(rf"^[ \t]*(?:{'|'.join(map(re.escape, _MARKUP))})|^[ \t]*(```)", re.MULTILINE)
+
+
+class CallDraft:
+    """A tool call that is still arriving."""
+
+    def __init__(self, id: str, name: str) -> None:
+        self.id = id
+        self.name = name
+        self.arguments: list[str] = []
+        self.opaque: str | None = None
+
+
+class ReplyBuilder:
+    """A parser calls `text`, `reasoning`, `sign_reasoning` and `call`, and sets `finish`, `usage` and `logprobs`."""
+
+    def __init__(self, origin: str, *, starts_in_reasoning: bool = False, offers_tools: bool = False) -> None:
+        self.finish: Finish | None = None
+        """Set it only when the provider says that the reply is over. A stream that ends without is a failure."""
+        self.usage: Usage | None = None
+        self.logprobs: list[object] | None = None
+        self.calls: list[CallDraft] = []
+        self.characters = 0
+        """Of answer so far, reasoning aside."""
+        self._origin = origin
+        self._offers_tools = offers_tools
+        self._splitter = ThinkSplitter(starts_in_reasoning)
+        self._signed: list[Reasoning] = []
+        self._thought: list[str] | None = None
+        self._new_thought: list[str] = []
+        self._answer_taken = self._tagged_taken = 0
+        self._was_unopened = False
+        self._line_start: str | None = ""
+        self._fenced = self._in_markup = self._said_anything = False
+        self._blank = ""
+
+    def text(self, text: str) -> None:
+        self._splitter.feed(text)
+
+    def reasoning(self, text: str) -> None:
+        """Even an empty text counts: it makes the reply hold a reasoning part."""
+        if self._thought is None:
+            self._thought = []
+        self._thought.append(text)
+        if text:
+            self._new_thought.append(text)
+            self._splitter.reasoning_came_apart()
+
+    def sign_reasoning(self, opaque: str) -> None:
+        """End the current block of reasoning with the JSON that proves it. A block never signed has no `opaque`."""
+        self._signed.append(Reasoning("".join(self._thought or ()), opaque, self._origin))
+        self._thought = None
+
+    def call(self, id: str | None, name: str) -> CallDraft:
+        """Begin a tool call. It gets an id if the provider gives none, or one that this reply has used."""
+        if len(self.calls) >= MAX_TOOL_CALLS:
+            raise ModelError("malformed", f"it asked for more than {MAX_TOOL_CALLS} tool calls at once")
+        if not id or any(call.id == id for call in self.calls):
+            id = f"call_{os.urandom(12).hex()}"
+        self.calls.append(CallDraft(id, name))
+        return self.calls[-1]
+
+    @property
+    def started_in_reasoning(self) -> bool:
+        """Whether a closing tag came with no opening one, as it will again from this model."""
+        return self._splitter.found_unopened
+
+    def take_deltas(self) -> list[Delta]:
+        """What may be shown since the last time. Blank answers and tool markup are held back."""
+        splitter, deltas = self._splitter, []
+        if splitter.found_unopened and not self._was_unopened:
+            self._was_unopened, self._answer_taken, self.characters = True, 0, 0
+        if len(splitter.reasoning) > self._tagged_taken:
+            self._new_thought += splitter.reasoning[self._tagged_taken :]
+            self._tagged_taken = len(splitter.reasoning)
+        if self._new_thought:
+            if thought := "".join(self._new_thought):
+                deltas.append(Delta("reasoning", thought))
+            self._new_thought = []
+        text = "".join(splitter.answer[self._answer_taken :])
+        self._answer_taken = len(splitter.answer)
+        self.characters += len(text)
+        if self._offers_tools:
+            text = self._before_markup(text)
+        if not self._said_anything:
+            self._said_anything = bool(text.strip())
+            text, self._blank = (self._blank + text, "") if self._said_anything else ("", self._blank + text)
+        if text:
+            deltas.append(Delta("text", text))
+        return deltas
+
+    def _before_markup(self, text: str) -> str:
+        """Pass text on, but hold a line's start while it may be tool markup, and everything once it is."""
+        shown = []
+        for line in text.splitlines(keepends=True):
+            if self._line_start is not None and not self._in_markup:
+                line = self._line_start + line
+                start = line.lstrip(" \t")
+                self._in_markup = not self._fenced and start.startswith(_MARKUP)
+                self._fenced ^= start.startswith("```")
+                if len(line) < 200 and any(m.startswith(start) and m != start for m in (*_MARKUP, "```")):
+                    self._line_start = line
+                    continue
+            if self._in_markup:
+                break
+            shown.append(line)
+            self._line_start = "" if line.endswith("\n") else None
+        return "".join(shown)
+
+    def close(self) -> list[Delta]:
+        """The stream has ended: the deltas that were held back."""
+        self._splitter.close(complete=self.finish in ("stop", "tool_calls"))
+        deltas = self.take_deltas()
+        if self._line_start and not self._in_markup and (self._said_anything or self._line_start.strip()):
+            deltas.append(Delta("text", self._blank + self._line_start))
+        return deltas
+
+    def partial(self) -> tuple[Part, ...]:
+        """Reasoning and text so far. Never a tool call: one that is half built must not run."""
+        parts: list[Part] = [*self._signed]
+        if self._thought is not None or self._splitter.reasoning:
+            thought = "".join((*(self._thought or ()), *self._splitter.reasoning))
+            # Tagged reasoning has no origin: the gateway took it out of the text, so no server wants it back.
+            parts.append(Reasoning(thought, origin=self._origin if self._thought is not None else None))
+        text = "".join(self._splitter.answer)
+        if self._in_markup:
+            text = text[: _markup_at(text)]
+        if text.strip():
+            parts.append(Text(text))
+        return tuple(parts)
+
+    def reply(self) -> Reply:
+        """The whole reply, after `close`; or the ModelError that says why there is none."""
+        if self.finish is None:
+            raise ModelError("unreachable", "its reply broke off before the end")
+        parts, finish = self.partial(), self.finish
+        if calls := [call for call in self.calls if call.name]:
+            parts += tuple(
+                ToolCall(
+                    c.id, c.name, "".join(c.arguments) or ("" if finish == "length" else "{}"), c.opaque, self._origin
+                )
+                for c in calls
+            )
+            finish = "tool_calls" if finish == "stop" else finish
+        elif self._in_markup:
+            raise ModelError("malformed", "it wrote a tool call as text: the server's tool parser is not set up")
+        elif finish == "tool_calls":
+            finish = "stop"
+        if not calls and finish == "stop" and not (parts and isinstance(parts[-1], Text)):
+            raise ModelError("malformed", "its answer was blank: the server's tool or reasoning parser is not set up")
+        return Reply(parts, finish, self.usage, self.logprobs)
+
+
+def _markup_at(text: str) -> int:
+    fenced = False
+    for found in _MARKUP_LINE.finditer(text):
+        if found[1]:
+            fenced = not fenced
+        elif not fenced:
+            return found.start()
+    return len(text)

@@ -1,0 +1,293 @@
+"""One configured model's server: a single attempt at a time, with no retry. It owns the sockets and the clock."""
+
+import asyncio
+import re
+import time
+from collections.abc import Callable
+from typing import Protocol, TypeVar
+
+import aiohttp
+import msgspec
+from msgspec.structs import replace
+from yarl import URL
+
+from hermes_gw.core.messages import Part, Text, Usage
+from hermes_gw.core.units import Secret
+from hermes_gw.models.builder import ReplyBuilder
+from hermes_gw.models.errors import Fault, ModelError, classify
+from hermes_gw.models.formats import FORMATS
+from hermes_gw.models.formats.base import Facts, Format, Question, Rendering
+from hermes_gw.models.framing import Whole
+from hermes_gw.models.repair import Target, repair
+from hermes_gw.models.request import NO_PARAMETERS, Delta, Embeddings, Parameters, Reply, Request, Wire
+from hermes_gw.models.settings import DEFAULT_WINDOW, ModelSettings
+from hermes_gw.models.watchdog import Watchdog
+from hermes_gw.outbound.client import Client, explain
+
+T = TypeVar("T")
+
+MAX_REPLY_BYTES = 128 * 1024 * 1024
+MAX_REPLY_CHARACTERS = 2_000_000
+_MAX_ERROR_BYTES = 64 * 1024
+_PROBE_SECONDS = 2
+_PROBE_AGAIN_SECONDS = 5
+_LEAST_ROOM = 256
+_SHORT_IDS = re.compile(r"mi[sx]tral|(code|dev|magi|mini|pix)stral", re.IGNORECASE)
+_STARTS_IN_REASONING = re.compile(r"deepseek-r1|qwq|qwen.*thinking", re.IGNORECASE)
+
+
+class Server(Protocol):
+    """A model server that the gateway runs itself."""
+
+    async def address(self) -> tuple[str, str]:
+        """Its URL and key, once it is ready. Raises ModelError with the cause if it is not running."""
+
+
+class Exchange:
+    """One attempt. It can be read after a failure or a cancellation too."""
+
+    __slots__ = ("builder", "first_token", "spoke", "started", "wire")
+
+    def __init__(self) -> None:
+        self.started = time.monotonic()
+        self.wire: Wire | None = None
+        self.builder: ReplyBuilder | None = None
+        self.first_token: float | None = None
+        """Seconds until the first output."""
+        self.spoke = False
+        """Whether any text of the answer was passed on."""
+
+    @property
+    def partial(self) -> tuple[Part, ...]:
+        return self.builder.partial() if self.builder else ()
+
+    @property
+    def usage(self) -> Usage | None:
+        return self.builder.usage if self.builder else None
+
+
+class Endpoint:
+    def __init__(self, settings: ModelSettings, client: Client, server: Server | None = None) -> None:
+        self.settings = settings
+        self.facts = Facts()
+        self._client = client
+        self._server = server
+        self._address: tuple[str, str] | None = None
+        self._timeout = aiohttp.ClientTimeout(total=None, connect=settings.timeouts.connect or None)
+        self._next_probe = 0.0
+        self._probing = asyncio.Lock()
+        # What the server's own errors have taught. It is lost at a restart, and learnt again at the cost of one call.
+        self._served_window: int | None = None
+        self._blind = False
+        self._pad_reasoning = settings.quirks.replay_reasoning == "always"
+        self._starts_in_reasoning = _guess(settings.quirks.starts_in_reasoning, _STARTS_IN_REASONING, settings)
+        self._short_ids = _guess(settings.quirks.short_tool_ids, _SHORT_IDS, settings)
+        if settings.url:
+            self._connect(settings, settings.url)
+
+    def _connect(self, settings: ModelSettings, url: str) -> None:
+        self._format: Format = FORMATS[settings.provider](settings, URL(url))
+        self._headers = self._format.headers | {name: str(value) for name, value in settings.headers.items()}
+
+    async def _find_server(self, server: Server) -> None:
+        address = await server.address()
+        if address != self._address:
+            self._address = address
+            self._connect(replace(self.settings, api_key=Secret(address[1])), address[0])
+
+    @property
+    def known_window(self) -> int | None:
+        window = self.settings.context_window or self.facts.window
+        return min(window, self._served_window) if window and self._served_window else window or self._served_window
+
+    @property
+    def window(self) -> int:
+        return self.known_window or DEFAULT_WINDOW
+
+    @property
+    def vision(self) -> bool | None:
+        """None while nobody has said."""
+        if self.settings.vision is not None:
+            return self.settings.vision
+        return False if self._blind else self.facts.vision
+
+    @property
+    def needs_probe(self) -> bool:
+        return self.settings.context_window is None and self._next_probe <= time.monotonic()
+
+    async def probe(self) -> None:
+        """Ask the server about the model. One that does not say is asked no more; one that is down, again later."""
+        async with self._probing:
+            if not self.needs_probe:
+                return
+            try:
+                self.facts = await self.ask_facts()
+            except ModelError as error:
+                if error.fault in ("unreachable", "timeout", "busy"):
+                    self._next_probe = time.monotonic() + _PROBE_AGAIN_SECONDS * (12 if error.fault == "timeout" else 1)
+                    return
+            self._next_probe = float("inf")
+
+    async def ask_facts(self) -> Facts:
+        if self._server is not None:
+            await self._find_server(self._server)
+        question = self._format.probe()
+        return await self._ask(question, self._format.facts, _PROBE_SECONDS) if question else Facts()
+
+    def learn(self, error: ModelError) -> bool:
+        """Adapt to what the server complained of. True if the same request may now succeed."""
+        if error.window:
+            self._served_window = error.window
+        if error.fault == "images_rejected" and self.settings.vision is None:
+            self._blind = True
+            return True
+        if error.fault == "reasoning_missing":
+            self._pad_reasoning = True
+            return True
+        return False
+
+    def render(self, request: Request, *, drop_reasoning: bool = False) -> Wire:
+        settings = self.settings
+        drop_reasoning = drop_reasoning or settings.quirks.replay_reasoning == "never"
+        target = Target(settings.name, self.vision is not False, settings.tools, self._short_ids, not drop_reasoning)
+        messages, instructions = repair(request.messages, target), request.instructions
+        if instructions and settings.quirks.system_role == "user":
+            messages[0], instructions = replace(messages[0], parts=(Text(instructions), *messages[0].parts)), ""
+        tools = request.tools if settings.tools else ()
+        room = max(self.window - request.tokens - request.tokens // 20, min(_LEAST_ROOM, self.window // 8))
+        parameters = self._parameters(request.parameters, room, bool(tools))
+        rendering = Rendering(self.window, room, self._pad_reasoning, drop_reasoning)
+        return self._format.render(Request(instructions, messages, tools, parameters, request.tokens), rendering)
+
+    def _parameters(self, asked: Parameters, room: int, has_tools: bool) -> Parameters:
+        settings = self.settings
+        if asked is NO_PARAMETERS and not settings.parameters:
+            return asked
+        own = dict(settings.parameters)
+        if asked.output_limit:
+            own.pop("max_tokens", None)
+            own.pop("max_completion_tokens", None)
+        fields = own | asked.fields()
+        for name in (*settings.quirks.drop_parameters, *(() if has_tools else ("tool_choice", "parallel_tool_calls"))):
+            fields.pop(name, None)
+        for name in ("max_tokens", "max_completion_tokens"):
+            if self.known_window and fields.get(name):
+                fields[name] = min(fields[name], room)
+        return Parameters.of(fields)
+
+    async def chat(
+        self, request: Request, exchange: Exchange, listen: Callable[[Delta], None], *, drop_reasoning: bool = False
+    ) -> Reply:
+        """Raises ModelError. Cancelling it closes the connection, which stops the server's work."""
+        if self._server is not None:
+            await self._find_server(self._server)
+        exchange.wire = self.render(request, drop_reasoning=drop_reasoning)
+        exchange.builder = builder = ReplyBuilder(
+            self.settings.name, starts_in_reasoning=self._starts_in_reasoning, offers_tools=bool(request.tools)
+        )
+        timeouts = self.settings.timeouts
+        watchdog = Watchdog(timeouts.first_token, timeouts.idle)
+        try:
+            with watchdog:
+                async with await self._send(self._format.chat_url, exchange.wire.body) as response:
+                    await self._read(response, request, exchange, builder, listen, watchdog)
+        except aiohttp.ClientError as error:
+            # All of the answer has come; at most the usage is lost.
+            if builder.finish is None:
+                raise _failed(error) from error
+        except TimeoutError as error:
+            if builder.finish is None:
+                cause = (
+                    f"it fell silent for {timeouts.idle}"
+                    if watchdog.fed
+                    else f"no token came in {timeouts.first_token}"
+                )
+                raise ModelError("timeout", cause) from error
+        except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+            raise ModelError("unreachable", f"its reply is not in the format of `{self.settings.provider}`") from error
+        deltas = builder.close()
+        reply = builder.reply()
+        for delta in deltas:
+            listen(delta)
+        if builder.started_in_reasoning and self.settings.quirks.starts_in_reasoning is None:
+            self._starts_in_reasoning = True
+        return reply
+
+    async def _read(
+        self,
+        response: aiohttp.ClientResponse,
+        request: Request,
+        exchange: Exchange,
+        builder: ReplyBuilder,
+        listen: Callable[[Delta], None],
+        watchdog: Watchdog,
+    ) -> None:
+        whole = response.headers.get("Content-Type", "").startswith("application/json")
+        framing, parse = Whole() if whole else self._format.framing(), self._format.parser(builder)
+        content, received = response.content, 0
+        while True:
+            data = await content.readany()
+            received += len(data)
+            output = False
+            try:
+                for document in framing.feed(data) if data else framing.close():
+                    output |= parse(document)
+            finally:  # Text that precedes an error was said, however the network grouped the two.
+                if output:
+                    watchdog.feed()
+                    exchange.first_token = exchange.first_token or time.monotonic() - exchange.started
+                    for delta in builder.take_deltas():
+                        exchange.spoke |= delta.kind == "text"
+                        listen(delta)
+            if not data:
+                return
+            if request.cut_after is not None and builder.characters > request.cut_after and builder.finish is None:
+                builder.finish = "length"
+                return
+            if received > MAX_REPLY_BYTES or builder.characters > MAX_REPLY_CHARACTERS:
+                raise ModelError("rejected", "its reply had no end")
+
+    async def embed(self, texts: list[str], dimensions: int | None) -> Embeddings:
+        if self._server is not None:
+            await self._find_server(self._server)
+        question = self._format.embed(texts, dimensions)
+        result = await self._ask(question, self._format.embeddings, self.settings.timeouts.first_token)
+        if len(result.vectors) != len(texts):
+            raise ModelError("unreachable", f"it gave {len(result.vectors)} vectors for {len(texts)} texts")
+        return result
+
+    async def _send(self, url: URL, body: bytes | None) -> aiohttp.ClientResponse:
+        response = await self._client.send("POST" if body else "GET", url, self._headers, body, self._timeout)
+        if response.status == 200:
+            return response
+        async with response:
+            raise classify(response.status, await _read_up_to(response, _MAX_ERROR_BYTES), response.headers)
+
+    async def _ask(self, question: Question, decode: Callable[[bytes], T], seconds: float | None) -> T:
+        body = None if question.body is None else msgspec.json.encode(question.body)
+        try:
+            async with asyncio.timeout(seconds or None), await self._send(question.url, body) as response:
+                return decode(await _read_up_to(response, MAX_REPLY_BYTES))
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise _failed(error) from error
+        except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+            raise ModelError("refused", f"its reply is not in the format of `{self.settings.provider}`") from error
+
+
+def _guess(setting: bool | None, names: re.Pattern[str], settings: ModelSettings) -> bool:
+    return bool(names.search(settings.served_as)) if setting is None else setting
+
+
+def _failed(error: Exception) -> ModelError:
+    fault: Fault = "timeout" if isinstance(error, TimeoutError) else "unreachable"
+    if isinstance(error, aiohttp.ClientSSLError):
+        fault = "refused"
+    connecting = isinstance(error, aiohttp.ConnectionTimeoutError)
+    return ModelError(fault, "it did not accept the connection in time" if connecting else explain(error))
+
+
+async def _read_up_to(response: aiohttp.ClientResponse, limit: int) -> bytes:
+    body = bytearray()
+    while len(body) < limit and (data := await response.content.readany()):
+        body += data
+    return bytes(body)

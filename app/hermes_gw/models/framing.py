@@ -1,0 +1,66 @@
+"""Cuts a byte stream into JSON documents, wherever the network happened to cut it."""
+
+from typing import Protocol
+
+
+class Framing(Protocol):
+    def feed(self, data: bytes) -> list[bytes]: ...
+
+    def close(self) -> list[bytes]:
+        """What the end of the stream completes."""
+
+
+class Whole:
+    """One document."""
+
+    def __init__(self) -> None:
+        self._chunks: list[bytes] = []
+
+    def feed(self, data: bytes) -> list[bytes]:
+        self._chunks.append(data)
+        return []
+
+    def close(self) -> list[bytes]:
+        return [b"".join(self._chunks)]
+
+
+class Lines:
+    """A document per line."""
+
+    def __init__(self) -> None:
+        self._partial: list[bytes] = []
+
+    def _lines(self, data: bytes) -> list[bytes]:
+        self._partial.append(data)
+        if b"\n" not in data:
+            return []
+        *lines, rest = b"".join(self._partial).split(b"\n")
+        self._partial = [rest] if rest else []
+        return lines
+
+    def feed(self, data: bytes) -> list[bytes]:
+        return [line for line in self._lines(data) if line.strip()]
+
+    def close(self) -> list[bytes]:
+        return self.feed(b"\n\n")
+
+
+class ServerSentEvents(Lines):
+    """The data of each event. Names and comments are dropped: every format repeats the name in the data."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._data: list[bytes] = []
+
+    def feed(self, data: bytes) -> list[bytes]:
+        documents = []
+        for line in self._lines(data):
+            if line.startswith(b"data:"):
+                self._data.append(line[5:])
+            elif line.startswith(b"error:"):  # llama.cpp's field for a failure in mid-stream
+                documents.append(b'{"error":%b}' % line[6:])
+            elif self._data and line in (b"", b"\r"):
+                if document := b"\n".join(self._data).strip():
+                    documents.append(document)
+                self._data = []
+        return documents

@@ -1,0 +1,118 @@
+"""The `models` and `routing` sections."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from hermes_gw.core.units import Amount, Count, Duration, Name, Secret, Settings, Share
+from hermes_gw.models.request import Parameters
+from hermes_gw.outbound.settings import check_url
+
+AUTO = "auto"
+HINTS = ("default", "fast", "powerful", "code", "reasoning")
+DEFAULT_WINDOW = 32_768
+
+Provider = Literal["openai", "anthropic", "gemini", "ollama", "local"]
+Tier = Literal["fast", "standard", "powerful"]
+
+
+class Price(Settings, frozen=True):
+    """USD per million tokens. A cache price that is left out is the input price."""
+
+    input: Amount
+    output: Amount = 0
+    cached_input: Amount | None = None
+    cache_write: Amount | None = None
+
+
+class Timeouts(Settings, frozen=True):
+    connect: Duration | None = Duration(5)
+    first_token: Duration | None = Duration(120)
+    idle: Duration | None = Duration(60)
+
+
+class Quirks(Settings, frozen=True):
+    """Ways in which a server differs from its format."""
+
+    drop_parameters: tuple[str, ...] = ()
+    stream: bool = True
+    system_role: Literal["system", "developer", "user"] = "system"
+    replay_reasoning: Literal["own", "always", "never"] = "own"
+    short_tool_ids: bool | None = None
+    starts_in_reasoning: bool | None = None
+    prompt_cache: bool = True
+
+
+class ModelSettings(Settings, frozen=True):
+    name: Name
+    provider: Provider = "openai"
+    url: str | None = None
+    model: str | None = None
+    api_key: Secret | None = None
+    headers: dict[str, Secret] = {}
+    kind: Literal["chat", "embedding"] = "chat"
+    context_window: Count | None = None
+    vocabulary: str = "o200k_base"
+    price: Price | None = None
+    fallback: tuple[str, ...] = ()
+    tier: Tier = "standard"
+    strengths: tuple[Literal["code", "reasoning"], ...] = ()
+    quality: Share | None = None
+    tools: bool = True
+    vision: bool | None = None
+    max_concurrency: Count | None = None
+    timeouts: Timeouts = Timeouts()
+    parameters: dict[str, Any] = {}
+    quirks: Quirks = Quirks()
+    path: str | None = None
+    server: str | None = None
+    server_args: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.name == AUTO:
+            raise ValueError(f"`{AUTO}` cannot be a model's name")
+        if self.provider == "local":
+            if not self.path or self.url:
+                raise ValueError("provider `local` needs `path`, a GGUF file, and takes no `url`")
+        elif self.path or self.server or self.server_args:
+            raise ValueError("`path`, `server` and `server_args` belong to provider `local`")
+        elif not self.url:
+            # No provider has a default address: the gateway connects only to what its configuration names.
+            raise ValueError(f"model `{self.name}` needs `url`, the address of its server")
+        else:
+            check_url(self.url, "url")
+        try:
+            Parameters.of(self.parameters)
+        except msgspec.ValidationError as error:
+            raise ValueError(f"in `parameters`: {error}") from None
+
+    @property
+    def served_as(self) -> str:
+        return self.model or self.name
+
+
+class Weights(Settings, frozen=True):
+    capability: Amount = 0.30
+    latency: Amount = 0.25
+    cost: Amount = 0.20
+    quality: Amount = 0.15
+    availability: Amount = 0.10
+
+
+class RetrySettings(Settings, frozen=True):
+    attempts: Count = 3
+    backoff: Duration = Duration(0.25)
+    max_wait: Duration = Duration(20)
+
+
+class BreakerSettings(Settings, frozen=True):
+    failures: Count = 5
+    cooldown: Duration = Duration(10)
+
+
+class RoutingSettings(Settings, frozen=True):
+    weights: Weights = Weights()
+    hard_above: Share = 0.5
+    retry: RetrySettings = RetrySettings()
+    breaker: BreakerSettings = BreakerSettings()
+    queue_timeout: Duration | None = Duration(300)

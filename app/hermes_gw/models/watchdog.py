@@ -1,0 +1,43 @@
+"""A deadline that moves with every token, at the cost of an assignment."""
+
+import asyncio
+import math
+from types import TracebackType
+
+
+class Watchdog:
+    """Raises TimeoutError out of its block when `first` seconds pass before `feed`, or `idle` between two feeds."""
+
+    def __init__(self, first: float | None, idle: float | None) -> None:
+        self.fed = False
+        self._loop = asyncio.get_running_loop()
+        self._idle = idle or math.inf
+        self._deadline = self._loop.time() + (first or math.inf)
+        self._barked = False
+
+    def __enter__(self) -> "Watchdog":
+        task = asyncio.current_task()
+        assert task is not None
+        self._task = task
+        self._arm()
+        return self
+
+    def feed(self) -> None:
+        self.fed = True
+        self._deadline = self._loop.time() + self._idle
+
+    def _arm(self) -> None:
+        # It wakes at least once per idle period, since a feed can bring the deadline nearer.
+        self._timer = self._loop.call_later(min(self._deadline - self._loop.time(), self._idle, 3600), self._check)
+
+    def _check(self) -> None:
+        if self._loop.time() < self._deadline:
+            self._arm()
+        else:
+            self._barked = True
+            self._task.cancel()
+
+    def __exit__(self, kind: type[BaseException] | None, error: object, trace: TracebackType | None) -> None:
+        self._timer.cancel()
+        if self._barked and self._task.uncancel() == 0 and kind is asyncio.CancelledError:
+            raise TimeoutError from None

@@ -1,0 +1,1 @@
+"""The one HTTP client, and the environment of child processes."""

@@ -1,0 +1,117 @@
+"""Every connection that the gateway opens over HTTP goes through here, so proxy and CA rules hold everywhere."""
+
+import io
+import ipaddress
+import os
+import ssl
+from collections.abc import Mapping
+from functools import cached_property, lru_cache
+from typing import Any
+
+import aiohttp
+from yarl import URL
+
+from hermes_gw.core.errors import ConfigError
+from hermes_gw.outbound.settings import OutboundSettings
+
+# A larger body is written in chunks, so that it does not hold up the loop.
+_WRITE_AT_ONCE = 1024 * 1024
+
+
+class Routes:
+    """How to reach each host: through which proxy, and trusting which authorities."""
+
+    def __init__(self, settings: OutboundSettings, environment: Mapping[str, str]) -> None:
+        def variable(name: str) -> str:
+            return environment.get(name) or environment.get(name.upper(), "")
+
+        self._proxies = {scheme: settings.proxy or variable(f"{scheme}_proxy") for scheme in ("http", "https")}
+        rules = (*settings.no_proxy, *variable("no_proxy").split(","))
+        self._direct = [rule.strip().lower() for rule in rules if rule.strip()]
+        self.options = lru_cache(256)(self._options)
+        if settings.ca_file:
+            try:
+                self._tls.load_verify_locations(settings.ca_file)
+            except OSError as error:
+                raise ConfigError(f"Cannot use outbound.ca_file {settings.ca_file}: {error.strerror}.") from error
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        return ssl.create_default_context()
+
+    def _options(self, url: URL) -> dict[str, Any]:
+        options: dict[str, Any] = {"ssl": self._tls} if url.scheme == "https" else {}
+        proxy = self._proxies[url.scheme]
+        if proxy and not self._is_direct(url.host or "", url.port):
+            options["proxy"] = URL(str(proxy) if "://" in proxy else f"http://{proxy}")
+        return options
+
+    def _is_direct(self, host: str, port: int | None) -> bool:
+        try:
+            address = ipaddress.ip_address(host)
+        except ValueError:
+            address = None
+        if host == "localhost" or (address is not None and address.is_loopback):
+            return True
+        for rule in self._direct:
+            try:
+                network = ipaddress.ip_network(rule, strict=False)
+            except ValueError:
+                name = rule.removesuffix(f":{port}").lstrip("*.")
+                if rule == "*" or host == name or host.endswith(f".{name}"):
+                    return True
+            else:
+                if address is not None and address in network:
+                    return True
+        return False
+
+
+class Client:
+    """It keeps no cookies and follows no redirect: either could carry one user's data to another or to a third host."""
+
+    def __init__(self, routes: Routes) -> None:
+        self.routes = routes
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"User-Agent": "hermes-gw"},
+        )
+
+    async def send(
+        self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None, timeout: aiohttp.ClientTimeout
+    ) -> aiohttp.ClientResponse:
+        """The caller releases the response. Failures are `aiohttp.ClientError` or `TimeoutError`; see `explain`."""
+        return await self._session.request(
+            method,
+            url,
+            headers=headers,
+            data=io.BytesIO(body) if body and len(body) > _WRITE_AT_ONCE else body,
+            timeout=timeout,
+            allow_redirects=False,
+            **self.routes.options(url),
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+
+def explain(error: Exception) -> str:
+    """The cause of a failed request, in words that tell an operator where to look."""
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        reason = getattr(error.certificate_error, "verify_message", "it is not valid")
+        return f"the certificate of {error.host} is not trusted ({reason}); name its authority in outbound.ca_file"
+    if isinstance(error, aiohttp.ClientSSLError):
+        return f"the TLS handshake with {error.host}:{error.port} failed; does it speak plain http?"
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return f"the name {error.host} is unknown"
+    if isinstance(error, aiohttp.ClientConnectorError):
+        whom = "the proxy " if isinstance(error, aiohttp.ClientProxyConnectionError) else ""
+        cause = os.strerror(error.errno).lower() if error.errno else "no route"
+        return f"cannot connect to {whom}{error.host}:{error.port} ({cause})"
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the proxy refused the connection with status {error.status}"
+    if isinstance(error, aiohttp.ClientResponseError):
+        return "the reply is not valid HTTP"
+    if isinstance(error, TimeoutError):
+        return "it timed out"
+    return "the connection was cut"

@@ -1,0 +1,93 @@
+"""One JSON object per line. A thread does the writing, so that a stalled reader of the log cannot stall a turn."""
+
+import contextlib
+import logging
+import threading
+import time
+import traceback
+from collections import deque
+from datetime import UTC, datetime
+from typing import Any, Literal, TextIO
+
+import msgspec
+
+from hermes_gw.telemetry.redaction import Redactor
+
+Level = Literal["debug", "info", "warning", "error"]
+
+_RANK = {"debug": 0, "info": 1, "warning": 2, "error": 3}
+_MAX_WAITING = 50_000
+_FLUSH_SECONDS = 0.1
+# Fields that hold the gateway's own ids and words need no search for secrets.
+_OWN_FIELDS = frozenset({"trace_id", "session_id", "outcome", "channel"})
+
+
+class Log:
+    """Callers pass ids, figures and causes: never what a person or a model wrote."""
+
+    def __init__(self, stream: TextIO, level: Level = "info") -> None:
+        self.redact = Redactor()
+        self._stream = stream
+        self._rank = _RANK[level]
+        self._waiting: deque[tuple[float, str, str, dict[str, Any]]] = deque(maxlen=_MAX_WAITING)
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="log", daemon=True)
+        self._thread.start()
+
+    def set_level(self, level: Level) -> None:
+        self._rank = _RANK[level]
+
+    def write(self, level: Level, event: str, fields: dict[str, Any]) -> None:
+        if _RANK[level] >= self._rank:
+            self._waiting.append((time.time(), level, event, fields))
+
+    def debug(self, event: str, **fields: Any) -> None:
+        self.write("debug", event, fields)
+
+    def info(self, event: str, **fields: Any) -> None:
+        self.write("info", event, fields)
+
+    def warning(self, event: str, **fields: Any) -> None:
+        self.write("warning", event, fields)
+
+    def error(self, event: str, **fields: Any) -> None:
+        self.write("error", event, fields)
+
+    def exception(self, event: str, error: BaseException, **fields: Any) -> None:
+        self.error(event, traceback="".join(traceback.format_exception(error)), **fields)
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.join(timeout=2)
+
+    def _run(self) -> None:
+        while not self._closing.wait(_FLUSH_SECONDS):
+            self._flush()
+        self._flush()
+
+    def _flush(self) -> None:
+        encode = msgspec.json.Encoder(enc_hook=lambda value: self.redact(str(value))).encode_lines
+        lines = []
+        for _ in range(len(self._waiting)):
+            at, level, event, fields = self._waiting.popleft()
+            for name, value in fields.items():
+                if type(value) is str and name not in _OWN_FIELDS:
+                    fields[name] = self.redact(value).encode(errors="replace").decode()
+            lines.append({"at": datetime.fromtimestamp(at, UTC), "level": level, "event": event, **fields})
+        if lines:
+            # A log on a full disk or a closed pipe loses lines; it must not end the gateway.
+            with contextlib.suppress(OSError, ValueError):
+                self._stream.write(encode(lines).decode())
+                self._stream.flush()
+
+
+class LibraryHandler(logging.Handler):
+    """Sends the warnings of libraries through the same format and redaction."""
+
+    def __init__(self, log: Log) -> None:
+        super().__init__(logging.WARNING)
+        self._log = log
+
+    def emit(self, record: logging.LogRecord) -> None:
+        level: Level = "error" if record.levelno >= logging.ERROR else "warning"
+        self._log.write(level, "library", {"logger": record.name, "message": self.format(record)})

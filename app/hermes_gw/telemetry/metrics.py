@@ -1,0 +1,89 @@
+"""Prometheus metrics. Labels come from the configuration or a fixed list, never from a caller."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+
+import psutil
+from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from hermes_gw.core.messages import Usage
+
+_SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 15, 30, 60, 120, 300)
+
+
+class _Tally:
+    """A counter without a lock, for figures that only the loop changes."""
+
+    def __init__(self, name: str, meaning: str, *labels: str) -> None:
+        self._family = (name, meaning, labels)
+        self.values: dict[tuple[str, ...], float] = {}
+
+    def add(self, labels: tuple[str, ...], amount: float = 1) -> None:
+        self.values[labels] = self.values.get(labels, 0) + amount
+
+    def family(self) -> Metric:
+        name, meaning, labels = self._family
+        family = CounterMetricFamily(name, meaning, labels=labels)
+        for key, value in self.values.items():
+            family.add_metric(key, value)
+        return family
+
+
+class Metrics(Collector):
+    def __init__(self) -> None:
+        self._registry = CollectorRegistry()
+        self._process = psutil.Process()
+        self._gauges: list[tuple[str, str, Callable[[], float]]] = []
+        self._turns = _Tally("hermes_turns", "Turns that ended.", "channel", "outcome")
+        self._calls = _Tally("hermes_model_calls", "Attempts to call a model.", "model", "outcome")
+        self._tokens = _Tally("hermes_tokens", "Tokens used.", "model", "kind")
+        self._cost = _Tally("hermes_cost_usd", "Cost of model calls with a known price.", "model")
+        self._turn_seconds = Histogram(
+            "hermes_turn_seconds", "From accepting a message to its answer.", buckets=_SECONDS, registry=self._registry
+        )
+        self._call_seconds = cache(
+            Histogram(
+                "hermes_model_call_seconds",
+                "One call of a model.",
+                ["model"],
+                buckets=_SECONDS,
+                registry=self._registry,
+            ).labels
+        )
+        self.refusals = Counter("hermes_refusals", "Requests refused.", ["code"], registry=self._registry)
+        self.compressions = Counter("hermes_compressions", "Prompts compressed.", ["tier"], registry=self._registry)
+        self._registry.register(self)
+
+    def gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
+        self._gauges.append((name, meaning, read))
+
+    def turn_ended(self, channel: str, outcome: str, seconds: float) -> None:
+        self._turns.add((channel, outcome))
+        self._turn_seconds.observe(seconds)
+
+    def model_called(self, model: str, outcome: str, seconds: float, usage: Usage, cost: float | None) -> None:
+        self._calls.add((model, outcome))
+        self._call_seconds(model).observe(seconds)
+        for kind in Usage.__struct_fields__:
+            if amount := getattr(usage, kind):
+                self._tokens.add((model, kind), amount)
+        if cost:
+            self._cost.add((model,), cost)
+
+    def collect(self) -> Iterator[Metric]:
+        for tally in (self._turns, self._calls, self._tokens, self._cost):
+            yield tally.family()
+        for name, meaning, read in self._gauges:
+            yield GaugeMetricFamily(name, meaning, read())
+        process = self._process
+        with process.oneshot():
+            yield CounterMetricFamily("hermes_process_cpu_seconds", "CPU time.", sum(process.cpu_times()[:2]))
+            yield GaugeMetricFamily("hermes_process_resident_bytes", "Resident memory.", process.memory_info().rss)
+            yield GaugeMetricFamily("hermes_process_open_files", "Open file descriptors.", process.num_fds())
+            yield GaugeMetricFamily("hermes_process_threads", "Threads.", process.num_threads())
+            yield GaugeMetricFamily("hermes_process_start_time_seconds", "When it started.", process.create_time())
+
+    def text(self) -> bytes:
+        return generate_latest(self._registry)
