@@ -1,0 +1,1 @@
+"""Provider `local`: a GGUF file, served by a llama.cpp process that the gateway supervises."""

@@ -1,0 +1,45 @@
+"""The child process that serves a model through the extra `local`. It takes llama-server's names for its options."""
+
+import argparse
+import os
+import signal
+
+import psutil
+import xllamacpp
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    for name in ("--model", "--host"):
+        parser.add_argument(name, required=True)
+    for name in ("--port", "--ctx-size", "--parallel", "--batch-size", "--ubatch-size"):
+        parser.add_argument(name, type=int)
+    parser.add_argument("--embeddings", action="store_true")
+    parser.add_argument("--pooling", choices=["mean"])
+    options = parser.parse_args()
+
+    params = xllamacpp.CommonParams()
+    params.model.path = options.model
+    params.hostnames, params.port = [options.host], options.port
+    params.api_keys = [os.environ["LLAMA_API_KEY"]]
+    params.n_ctx, params.n_parallel, params.kv_unified = options.ctx_size, options.parallel, False
+    params.cache_ram_mib = int(os.environ["LLAMA_ARG_CACHE_RAM"])
+    params.offline, params.ui = True, False
+    # Its threads spin while they wait for each other, so more of them than cores is many times slower.
+    allowed = len(os.sched_getaffinity(0))
+    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = min(psutil.cpu_count(False) or allowed, allowed)
+    if options.embeddings:
+        params.embedding, params.n_batch, params.n_ubatch = True, options.batch_size, options.ubatch_size
+    if options.pooling:
+        params.pooling_type = xllamacpp.llama_pooling_type.LLAMA_POOLING_TYPE_MEAN
+
+    _server = xllamacpp.Server(params)
+    # The library's own handlers stop its server and leave the process, which would then look alive to the gateway.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_DFL)
+    while True:
+        signal.pause()
+
+
+if __name__ == "__main__":
+    main()
