@@ -105,8 +105,13 @@ def _start(
     process = subprocess.Popen(
         arguments, env=environment, process_group=group, stdin=stdin, stdout=output, stderr=subprocess.STDOUT
     )
-    stack.push_async_callback(asyncio.to_thread, process.__exit__, None, None, None)
+    stack.push_async_callback(_reap, process)
     stack.callback(process.kill)
     # The guard is reaped last, so until then its id names this group and no other.
     stack.callback(os.killpg, group or process.pid, signal.SIGKILL)
     return process
+
+
+async def _reap(process: subprocess.Popen[bytes]) -> None:
+    """Closes its pipes and waits for it, even if cancelled. Freeing a large model takes a while."""
+    await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, process.__exit__, None, None, None))

@@ -60,9 +60,11 @@ def _build(path: Path) -> None:
 
 
 def _download(name: str, folder: Path) -> None:
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
 
     try:
+        # This asks once. A download would keep retrying for 20 seconds on a machine that has no internet.
+        get_hf_file_metadata(hf_hub_url(REPOSITORY, name, revision=_REVISION), token=False)
         hf_hub_download(REPOSITORY, name, revision=_REVISION, local_dir=folder, token=False)
     except Exception as error:  # Its transports (HTTP and Xet) raise errors that have no common base.
         cause = str(error.__cause__ or error).strip().partition("\n")[0] or type(error).__name__

@@ -1,0 +1,77 @@
+"""What `make run` does in a checkout: `serve`, with the starter model if no other is named. Not in the executable."""
+
+import argparse
+import importlib.metadata
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import rich_click as click
+
+from hermes_gw.cli.options import find_place
+from hermes_gw.config.reader import read_tree
+from hermes_gw.core.errors import ConfigError, Unavailable
+from hermes_gw.models.local.starter import NAME, fetch_starter, starter_path
+
+_CONSTRAINTS = Path(__file__).parents[3] / "packaging" / "constraints.txt"
+_EXTRA_MODULES = ("gguf", "huggingface_hub", "numpy", "xllamacpp")
+_HINT = 'for a real model: make run ARGS="--model-url http://HOST:PORT/v1"'
+
+
+def needs_starter(arguments: list[str]) -> bool:
+    """False also for a call or a configuration that is wrong: `serve` says so at once, and nothing is fetched."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("--config", type=Path, default=os.environ.get("HERMES_GW_CONFIG") or None)
+    for name in ("--data-dir", "--listen"):
+        parser.add_argument(name)
+    try:
+        options, others = parser.parse_known_args(arguments)
+        place = find_place(options.config, None)
+        if others:
+            return False
+        return not (
+            (place.config_required or place.config.exists()) and read_tree(place.config, os.environ).get("models")
+        )
+    except (argparse.ArgumentError, ConfigError, OSError):
+        return False
+
+
+def install_extra() -> None:
+    if all(map(importlib.util.find_spec, _EXTRA_MODULES)):
+        return
+    click.echo("Installing the extra `local`, to run the starter model ...", err=True)
+    declared = (line.partition(";") for line in importlib.metadata.requires("hermes-gw") or ())
+    packages = [name.strip() for name, _, marker in declared if marker.strip() == 'extra == "local"']
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--retries", "1"]
+    if subprocess.run([*pip, "--constraint", _CONSTRAINTS, *packages], stdout=sys.stderr, check=False).returncode:
+        raise Unavailable("pip could not install the extra `local` (its reason is above)")
+    importlib.invalidate_caches()
+
+
+def starter_arguments() -> list[str]:
+    path = starter_path(os.environ)
+    try:
+        install_extra()
+        if not path.exists():
+            click.echo(f"Fetching the starter model {NAME} (270 MB, once) into {path.parent} ...", err=True)
+            fetch_starter(path)
+    except Unavailable as error:
+        click.echo(f"No starter model: {error.message}.\nThe gateway starts without one; {_HINT}", err=True)
+        return []
+    click.echo(f"Using {NAME}, a tiny starter model that is often wrong; {_HINT}", err=True)
+    return ["--model-file", str(path)]
+
+
+def main(arguments: list[str]) -> None:
+    try:
+        starter = starter_arguments() if needs_starter(arguments) else []
+    except KeyboardInterrupt:
+        sys.exit(130)
+    program = str(Path(sys.executable).with_name("hermes-gw"))
+    os.execv(program, [program, "serve", *starter, *arguments])
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,51 @@
+"""When `make run` turns to the starter model, and what it does when that fails."""
+
+import json
+
+import pytest
+
+from hermes_gw.cli import first_run, options
+
+MODELS = json.dumps({"models": [{"name": "main", "url": "http://127.0.0.1:1"}]})
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in ("XDG_CONFIG_HOME", "XDG_CACHE_HOME", "HERMES_GW_CONFIG"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(options, "SERVICE_DATA", tmp_path / "no-service")
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("call", "needed"),
+    [
+        ("", True),
+        ("--listen 127.0.0.1:0 --data-dir data", True),
+        ("--model-url http://127.0.0.1:1", False),
+        ("--model-url=http://127.0.0.1:1 --model big", False),
+        ("--model-file mine.gguf", False),
+        ("--help", False),
+        ("--model_url http://127.0.0.1:1", False),
+        ("--listen", False),
+        ("--config absent.yaml", False),
+    ],
+)
+def test_only_a_sound_call_without_a_model_needs_the_starter(call, needed):
+    assert first_run.needs_starter(call.split()) is needed
+
+
+@pytest.mark.parametrize("found_by", ["option", "variable", "default"])
+@pytest.mark.parametrize(
+    ("content", "needed"),
+    [(MODELS, False), ("", True), ("models:\n", True), ("server: {max_body: 1MB}", True), ("models: [", False)],
+)
+def test_a_configuration_counts_if_it_names_a_model(home, monkeypatch, found_by, content, needed):
+    path = home / (".config/hermes-gw/config.yaml" if found_by == "default" else "mine.yaml")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content)
+    if found_by == "variable":
+        monkeypatch.setenv("HERMES_GW_CONFIG", str(path))
+    assert first_run.needs_starter(["--config", str(path)] if found_by == "option" else []) is needed

@@ -1,0 +1,108 @@
+"""Real llama.cpp, through the extra and as a program, on a tiny model that the starter's converter makes."""
+
+import math
+import os
+
+import aiohttp
+import psutil
+import pytest
+from yarl import URL
+
+from hermes_gw.models.endpoint import Endpoint
+from hermes_gw.models.errors import ModelError
+from hermes_gw.models.settings import ModelSettings
+from hermes_gw.outbound.client import Client, Routes
+from hermes_gw.outbound.settings import OutboundSettings
+from tests.models.local import needs
+from tests.models.local.files import checkpoint
+from tests.models.local.processes import until
+
+# The weights are random, so a grammar dictates the answer.
+CHAT = {"messages": [{"role": "user", "content": "hi"}], "grammar": 'root ::= "ok"', "max_tokens": 8}
+
+
+@pytest.fixture(scope="module")
+def tiny_model(tmp_path_factory):
+    needs.extra_local()
+    from hermes_gw.models.local.convert import convert
+
+    folder = tmp_path_factory.mktemp("tiny")
+    for name, content in checkpoint(window=32_768).items():
+        (folder / name).write_bytes(content)
+    convert(folder, folder / "tiny.gguf", "tiny")
+    return folder / "tiny.gguf"
+
+
+@pytest.fixture(params=["extra", "program"])
+async def serve(request, local, tiny_model):
+    program = needs.llama_server() if request.param == "program" else None
+    client = Client(Routes(OutboundSettings(), {}))
+
+    def make(**fields):
+        fields = {"path": str(tiny_model), "server": program} | fields
+        server = local(os.environ | {"MAIN_KEY": "a secret"}, **fields)
+        return server, Endpoint(ModelSettings(name="small", provider="local", **fields), client, server)
+
+    yield make
+    await client.close()
+
+
+async def call(url, key, body=None):
+    headers = {"Authorization": f"Bearer {key}"}
+    async with aiohttp.request("POST" if body else "GET", url, json=body, headers=headers) as response:
+        return response.status, await response.json()
+
+
+def process_at(url):
+    (process,) = (
+        child
+        for child in psutil.Process().children(recursive=True)
+        if any(connection.laddr.port == URL(url).port for connection in child.net_connections("tcp"))
+    )
+    return process
+
+
+async def test_it_answers_only_on_loopback_and_only_to_its_key(serve):
+    server, endpoint = serve()
+    url, key = await server.address()
+    status, reply = await call(f"{url}/chat/completions", key, CHAT)
+    assert (status, reply["choices"][0]["message"]["content"]) == (200, "ok")
+    assert (await call(f"{url}/chat/completions", "another", CHAT))[0] == 401
+    process = process_at(url)
+    assert {connection.laddr.ip for connection in process.net_connections("inet")} == {"127.0.0.1"}
+    assert key not in " ".join(process.cmdline())
+    assert "MAIN_KEY" not in process.environ()
+    assert (await endpoint.ask_facts()).window == 16_384
+
+
+async def test_the_probe_sees_the_window_of_one_slot(serve):
+    server, endpoint = serve(context_window=512, max_concurrency=3)
+    assert (await endpoint.ask_facts()).window == 512
+    url, key = await server.address()
+    assert (await call(URL(url).with_path("/props"), key))[1]["total_slots"] == 3
+    for letters, status in [(450, 200), (520, 400)]:
+        body = CHAT | {"messages": [{"role": "user", "content": "x" * letters}]}
+        assert (await call(f"{url}/chat/completions", key, body))[0] == status
+
+
+async def test_it_embeds_a_text_as_long_as_its_window(serve):
+    _, endpoint = serve(kind="embedding")
+    first, other, again = (await endpoint.embed(["x" * 2000, "other", "x" * 2000], None)).vectors
+    assert len(first) == 64
+    assert math.dist(first, again) < 0.01 < math.dist(first, other)
+
+
+async def test_a_terminated_server_comes_back(serve):
+    server, _ = serve(context_window=512)
+    process = process_at((await server.address())[0])
+    process.terminate()
+    await until(lambda: not process.is_running())
+    url, key = await server.address()
+    assert (await call(f"{url}/chat/completions", key, CHAT))[0] == 200
+
+
+async def test_llama_cpp_s_own_complaint_reaches_the_caller(serve, tiny_model, model_file):
+    model_file.write_bytes(tiny_model.read_bytes()[:-2000])
+    server, _ = serve(path=str(model_file))
+    with pytest.raises(ModelError, match=r"did not start.*corrupted or incomplete"):
+        await server.address()
