@@ -1,0 +1,5 @@
+"""The executable's main script."""
+
+from hermes_gw.cli.main import main
+
+main()

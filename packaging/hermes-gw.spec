@@ -1,0 +1,57 @@
+# PyInstaller's recipe for dist/hermes-gw. `make binary` runs it in an environment that holds no optional package.
+
+from pathlib import Path
+
+from PyInstaller.utils.hooks import collect_data_files, collect_submodules, copy_metadata
+
+HERE = Path(SPECPATH)
+
+# The executable never downloads, and serves local models through llama-server only.
+NOT_SHIPPED = [
+    "hermes_gw.cli.first_run",
+    "hermes_gw.models.local.convert",
+    "hermes_gw.models.local.embedded",
+    "hermes_gw.models.local.starter",
+]
+# Libraries name these in imports that the gateway never reaches.
+UNUSED = [
+    "_tkinter",
+    "faker",
+    "litestar.testing",
+    "pip",
+    "pkg_resources",
+    "polyfactory",
+    "pydoc_data",
+    "setuptools",
+    "tkinter",
+    "unittest",
+]
+
+analysis = Analysis(
+    [str(HERE / "entry.py")],
+    hiddenimports=[
+        *collect_submodules("hermes_gw", filter=lambda name: name not in NOT_SHIPPED),
+        "tiktoken_ext.openai_public",
+    ],
+    datas=[
+        *collect_data_files("hermes_gw", excludes=["**/*.pyi", "py.typed"]),
+        *copy_metadata("hermes-gw"),
+        *copy_metadata("litestar"),
+    ],
+    excludes=NOT_SHIPPED + UNUSED,
+    runtime_hooks=[str(path) for path in sorted((HERE / "hooks").glob("*.py"))],
+)
+# pip's note of where it installed from holds a path of the build machine.
+datas = [entry for entry in analysis.datas if Path(entry[0]).name != "direct_url.json"]
+
+# Every start unpacks the libraries, so they are stripped. The bootloader passes each signal on to the gateway.
+EXE(
+    PYZ(analysis.pure),
+    analysis.scripts,
+    analysis.binaries,
+    datas,
+    name="hermes-gw",
+    strip=True,
+    upx=False,
+    bootloader_ignore_signals=False,
+)
