@@ -3,6 +3,8 @@
 import base64
 import hashlib
 import lzma
+import os
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -13,7 +15,7 @@ from setuptools.errors import FileError
 SOURCES = Path("native/tokens")
 DATA = Path("native/vocab")
 PACKAGE = "hermes_gw.tokens"
-FLAGS = ["-std=c11", "-O3", "-g0", "-Wall", "-Wextra", "-fvisibility=hidden"]
+FLAGS = ["-std=c11", "-O3", "-g1", "-Wall", "-Wextra", "-fvisibility=hidden"]
 
 # SHA-256 of the files once unpacked. Those of the vocabularies are the ones that tiktoken expects.
 VOCABULARIES = {
@@ -40,7 +42,8 @@ class BuildWithTables(build_ext):
     def run(self) -> None:
         super().run()
         objects = self.compiler.compile([str(SOURCES / "make_table.c")], self.build_temp, extra_postargs=FLAGS)
-        self.compiler.link_executable(objects, "make_table", self.build_temp)
+        link_flags = shlex.split(os.environ.get("LDFLAGS", ""))  # setuptools applies them to extensions only
+        self.compiler.link_executable(objects, "make_table", self.build_temp, extra_postargs=link_flags)
         folder = Path(self.get_ext_fullpath(f"{PACKAGE}._native")).parent
         for encoding in VOCABULARIES:
             command = [Path(self.build_temp, "make_table"), encoding]
@@ -56,7 +59,9 @@ setup(
     ext_modules=[
         Extension(
             f"{PACKAGE}._native",
-            sources=[str(SOURCES / f"{name}.c") for name in ("bpe", "counter", "module", "pieces", "scan", "text")],
+            sources=[
+                str(SOURCES / f"{name}.c") for name in ("bpe", "counter", "lanes", "module", "pieces", "scan", "text")
+            ],
             depends=sorted(map(str, SOURCES.glob("*.h"))),
             extra_compile_args=FLAGS,
         )

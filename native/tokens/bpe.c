@@ -24,14 +24,21 @@ INLINE Match longest_token(const Table *table, const uint8_t *at, size_t room) {
 }
 
 INLINE bool may_follow(const Table *table, Verdicts *verdicts, uint32_t left, uint32_t right) {
-    uint64_t *slot = &verdicts->pairs[pair_hash(left, right) >> (64 - VERDICT_BITS)];
-    uint64_t key = ((uint64_t)left << ID_BITS | right) << 2 | 2;
-    if ((*slot ^ key) > 1) *slot = key | stay_apart(table, left, right);
+    uint64_t *slot = &verdicts->pairs[pair_of(left, right) * GOLDEN >> (64 - VERDICT_BITS)];
+    uint64_t key = pair_of(left, right) << 2 | 2;
+    if ((*slot ^ key) > 1) *slot = key | stay_apart(table, merge, left, right);
     return *slot & 1;
 }
 
-/* After two equal tokens a third is tried before all others, which takes a run of one character at the speed of
- * memcmp. The search must then pass over that token when its turn by length comes. */
+/* Where the bytes from `at` stop repeating those `period` before them. */
+INLINE size_t repeats_until(const uint8_t *piece, size_t at, size_t length, size_t period) {
+    while (at + 8 <= length && load64(piece + at) == load64(piece + at - period)) at += 8;
+    while (at < length && piece[at] == piece[at - period]) at++;
+    return at;
+}
+
+/* After two equal tokens a third is tried before all others, so a run of one character needs no look-up. The search
+ * must then pass over that token when its turn by length comes. */
 INLINE bool is_third(const uint32_t *tokens, size_t count, uint32_t id) {
     return count >= 2 && tokens[count - 1] == id && tokens[count - 2] == id;
 }
@@ -41,11 +48,12 @@ size_t bpe_encode(const Table *table, Verdicts *verdicts, const uint8_t *piece, 
     Match next = longest_token(table, piece, length);
     for (;;) {
         if (!count || (!is_third(tokens, count, next.id) && may_follow(table, verdicts, tokens[count - 1], next.id))) {
-            do {
-                tokens[count++] = next.id;
-                at += next.length;
-            } while (is_third(tokens, count, next.id) && next.length <= length - at &&
-                     !memcmp(piece + at, piece + at - next.length, next.length));
+            tokens[count++] = next.id;
+            at += next.length;
+            if (is_third(tokens, count, next.id)) {
+                size_t end = repeats_until(piece, at, length, next.length);
+                for (; at + next.length <= end; at += next.length) tokens[count++] = next.id;
+            }
             if (at == length) return count;
             next = longest_token(table, piece + at, length - at);
             continue;

@@ -14,10 +14,9 @@
 enum { HUGE_PAGE = 2 << 20, BUFFER = 8 * CHUNK };
 
 struct Workspace {
-    Pieces pieces;
+    Pieces *pieces;
     Scanner scanner;
-    void *mapping;
-    uint8_t *buffer;
+    uint8_t buffer[BUFFER];
 };
 
 const Table *table_open(const char *path) {
@@ -40,45 +39,61 @@ const Table *table_open(const char *path) {
 
 void table_close(const Table *table) { munmap((void *)table, table->size); }
 
-/* The cache of short pieces is read all over. On one huge page it costs one page fault and one TLB entry. */
-Workspace *workspace_new(const Table *table, Scanner scanner) {
-    char *mapping = mmap(NULL, sizeof(Workspace) + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+INLINE size_t round_up(size_t size) { return (size + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE; }
+
+/* Zeros, or NULL. The first `dense` bytes are put on huge pages where the system has them: one page fault and one TLB
+ * entry then do for 512. */
+static void *map_pages(size_t size, size_t dense) {
+    size = round_up(size);
+    char *mapping = mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapping == MAP_FAILED) return NULL;
-    Workspace *workspace = (Workspace *)(mapping + -(uintptr_t)mapping % HUGE_PAGE);
+    size_t gap = -(uintptr_t)mapping % HUGE_PAGE;
+    if (gap) munmap(mapping, gap);
+    munmap(mapping + gap + size, HUGE_PAGE - gap);
 #ifdef MADV_HUGEPAGE
-    madvise(workspace, sizeof workspace->pieces.short_sets, MADV_HUGEPAGE);
+    if (dense >= HUGE_PAGE / 8) madvise(mapping + gap, round_up(dense), MADV_HUGEPAGE);
+#else
+    (void)dense;
 #endif
-    workspace->pieces.table = table;
+    return mapping + gap;
+}
+
+Workspace *workspace_new(const Table *table, Scanner scanner) {
+    Workspace *workspace = malloc(sizeof *workspace);
+    if (!workspace || !(workspace->pieces = map_pages(sizeof(Pieces), sizeof workspace->pieces->short_sets))) {
+        free(workspace);
+        return NULL;
+    }
     workspace->scanner = scanner;
-    workspace->mapping = mapping;
-    if ((workspace->buffer = malloc(BUFFER))) return workspace;
-    workspace_free(workspace);
-    return NULL;
+    pieces_init(workspace->pieces, table);
+    size_t seeds = table->seeds_at - table->seeds_at % (size_t)sysconf(_SC_PAGESIZE);
+    madvise((char *)table + seeds, table->size - seeds, MADV_DONTNEED); /* read once, they need not stay mapped */
+    return workspace;
 }
 
 void workspace_free(Workspace *workspace) {
-    free(workspace->buffer);
-    munmap(workspace->mapping, sizeof(Workspace) + HUGE_PAGE);
+    munmap(workspace->pieces, round_up(sizeof(Pieces)));
+    free(workspace);
 }
 
 /* The chunk's tokens. If they exceed `limit` and `reach` is given, it gets the bytes in the first `limit` of them. */
 static size_t count_chunk(Workspace *workspace, Text chunk, size_t limit, size_t *reach) {
     size_t room = text_utf8_bound(chunk) + PADDING;
-    uint8_t *bytes = room <= BUFFER ? workspace->buffer : malloc(room);
+    uint8_t *bytes = room <= BUFFER ? workspace->buffer : map_pages(room, room);
     if (!bytes) return OUT_OF_MEMORY;
     size_t length = text_to_utf8(chunk, bytes);
     memset(bytes + length, END_BYTE, PADDING);
-    workspace->pieces.out_of_memory = false;
-    size_t count = workspace->scanner(&workspace->pieces, bytes, length);
-    if (reach && count > limit) *reach = scan_reach(&workspace->pieces, bytes, length, limit);
-    if (bytes != workspace->buffer) free(bytes);
-    return workspace->pieces.out_of_memory ? OUT_OF_MEMORY : count;
+    workspace->pieces->out_of_memory = false;
+    size_t count = workspace->scanner(workspace->pieces, bytes, length);
+    if (reach && count > limit) *reach = scan_reach(workspace->pieces, bytes, length, limit);
+    if (bytes != workspace->buffer) munmap(bytes, round_up(room));
+    return workspace->pieces->out_of_memory ? OUT_OF_MEMORY : count;
 }
 
 size_t count_tokens(Workspace *workspace, Text text) {
     size_t total = 0;
     while (text.length) {
-        size_t count = count_chunk(workspace, text_take_chunk(workspace->pieces.table, &text), 0, NULL);
+        size_t count = count_chunk(workspace, text_take_chunk(workspace->pieces->table, &text), 0, NULL);
         if (count == OUT_OF_MEMORY) return count;
         total += count;
     }
@@ -88,7 +103,7 @@ size_t count_tokens(Workspace *workspace, Text text) {
 size_t cut_tokens(Workspace *workspace, Text text, size_t limit) {
     size_t kept = 0;
     while (text.length) {
-        Text chunk = text_take_chunk(workspace->pieces.table, &text);
+        Text chunk = text_take_chunk(workspace->pieces->table, &text);
         size_t count, reach = 0;
         /* A prefix can end in other pieces than the whole has there, so it is counted again. */
         while ((count = count_chunk(workspace, chunk, limit, &reach)) > limit) {

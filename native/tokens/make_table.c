@@ -7,7 +7,7 @@
 
 #include "table.h"
 
-enum { MAX_INPUT = 8 << 20, MAX_NODES = 1 << 20, SPARE_SLOTS = 256 };
+enum { MAX_INPUT = 8 << 20, MAX_NODES = 1 << 20, MAX_BUCKET = 32, SEEDS = 140000 };
 
 /* The trie while it is being built: children are a linked list. Node 0 is the root. */
 typedef struct {
@@ -21,6 +21,7 @@ static const uint8_t *spelling[NO_TOKEN];
 static Draft drafts[MAX_NODES];
 static uint32_t draft_count = 1, token_count;
 static uint32_t edges[2 * MAX_NODES]; /* an open hash table of drafts, keyed by parent and label */
+static uint32_t buckets[1 << BUCKET_BITS][MAX_BUCKET]; /* the tokens whose parts hash there, then zeros */
 static bool base_taken[MAX_NODES];
 
 static void require(bool condition, const char *complaint) {
@@ -43,7 +44,7 @@ static void write_classes(Table *table) {
 }
 
 static uint32_t *edge(uint32_t parent, uint8_t label) {
-    size_t slot = pair_hash(parent, label) >> 43;
+    size_t slot = pair_of(parent, label) * GOLDEN >> 43;
     while (edges[slot] && (drafts[edges[slot]].parent != parent || drafts[edges[slot]].label != label))
         slot = (slot + 1) % (2 * MAX_NODES);
     return &edges[slot];
@@ -94,6 +95,26 @@ static void add_joint(Table *table, const uint8_t *joint, size_t before, size_t 
     }
 }
 
+static uint64_t parts_of(const Table *table, uint32_t id) {
+    return pair_of(table->tokens[id].left, table->tokens[id].right);
+}
+
+static uint32_t *bucket_of(const Table *table, uint64_t pair) {
+    return buckets[merge_bucket(table, pair) - table->buckets];
+}
+
+static size_t bucket_size(const uint32_t *bucket) {
+    size_t size = 0;
+    while (bucket[size]) size++;
+    return size;
+}
+
+static uint32_t merge_so_far(const Table *table, uint64_t pair) {
+    for (const uint32_t *id = bucket_of(table, pair); *id; id++)
+        if (parts_of(table, *id) == pair) return *id;
+    return NO_TOKEN;
+}
+
 /* A token's parts are the one pair that spells it and that no earlier merge disturbs. */
 static void add_merge(Table *table, uint32_t id) {
     Token *token = &table->tokens[id];
@@ -106,18 +127,40 @@ static void add_merge(Table *table, uint32_t id) {
         if (left != NO_TOKEN) token->shorter = left;
         if (split || left >= id) continue;
         uint32_t right = find_token(bytes + i, token->length - i);
-        if (right >= id || !stay_apart(table, left, right)) continue;
+        if (right >= id || !stay_apart(table, merge_so_far, left, right)) continue;
         token->left = left, token->right = right, split = i;
     }
     require(split, "a token is no merge of two earlier tokens");
-    uint64_t hash = pair_hash(token->left, token->right);
-    uint32_t *merges = (uint32_t *)table_merges(table);
-    size_t slot = first_slot(table, hash);
-    while (merges[slot]) slot++;
-    require(slot + 1 < table->merge_slots + SPARE_SLOTS, "the merge table overflows");
-    merges[slot] = id;
-    table->merge_filter[filter_word(hash)] |= filter_bits(hash);
+    uint32_t *bucket = bucket_of(table, parts_of(table, id));
+    require(bucket_size(bucket) + 1 < MAX_BUCKET, "a bucket of merges overflows");
+    bucket[bucket_size(bucket)] = id;
+    if (token->length == 2) table->byte_merges[bytes[0]][bytes[1]] = id;
     add_joint(table, bytes + split, split, token->length - split);
+}
+
+/* Puts all of the bucket's merges into free slots, or none. */
+static bool try_salt(Table *table, size_t bucket, uint64_t salt) {
+    uint64_t *merges = (uint64_t *)table_merges(table), word = salt << 48;
+    for (const uint32_t *id = buckets[bucket]; *id; id++) {
+        uint64_t pair = parts_of(table, *id), *slot = &merges[salted_slot(table, pair, salt)];
+        if (*slot != EMPTY_SLOT) {
+            while (id-- != buckets[bucket]) merges[salted_slot(table, parts_of(table, *id), salt)] = EMPTY_SLOT;
+            return false;
+        }
+        *slot = pair << ID_BITS | *id;
+        word |= filter_bits(pair);
+    }
+    table->buckets[bucket] = word;
+    return true;
+}
+
+/* The fullest buckets choose first, while most slots are free. */
+static void write_merges(Table *table) {
+    memset((uint64_t *)table_merges(table), 0xFF, table->nodes_at - table->merges_at);
+    for (size_t size = MAX_BUCKET; size; size--)
+        for (size_t bucket = 0; bucket < 1 << BUCKET_BITS; bucket++)
+            if (bucket_size(buckets[bucket]) == size)
+                for (uint64_t salt = 0; !try_salt(table, bucket, salt); salt++) require(salt < 0xFFFF, "no salt fits");
 }
 
 static bool children_fit(const Node *nodes, uint32_t parent, size_t base) {
@@ -158,11 +201,23 @@ static size_t write_trie(Table *table) {
     return cells;
 }
 
+/* No text holds 0xFF, and the cache could not tell it from the end of a piece. */
+static size_t write_seeds(uint8_t *seeds, const Token *tokens) {
+    size_t size = 0;
+    for (uint32_t id = token_count < SEEDS ? token_count : SEEDS; id--;) {
+        if (tokens[id].length > SHORT_PIECE || memchr(spelling[id], 0xFF, tokens[id].length)) continue;
+        memcpy(seeds + size, spelling[id] - 1, 1 + tokens[id].length);
+        size += 1 + tokens[id].length;
+    }
+    memset(seeds + size, 0, 16);
+    return size + 16;
+}
+
 int main(int argc, char **argv) {
     require(argc == 2 && (!strcmp(argv[1], "cl100k_base") || !strcmp(argv[1], "o200k_base")), "unknown encoding");
     size_t size = fread(input, 1, MAX_INPUT, stdin);
     require(size > CODE_POINTS && feof(stdin), "the input is too short or too long");
-    Table *table = calloc(1, sizeof(Table) + NO_TOKEN * (sizeof(Token) + 16) + MAX_NODES * sizeof(Node));
+    Table *table = calloc(1, sizeof(Table) + NO_TOKEN * (sizeof(Token) + 32) + MAX_NODES * sizeof(Node));
     require(table, "out of memory");
     memcpy(table->magic, TABLE_MAGIC, sizeof table->magic);
     table->pattern = strcmp(argv[1], "o200k_base") ? CL100K : O200K;
@@ -175,11 +230,17 @@ int main(int argc, char **argv) {
         table->tokens[token_count] = (Token){.length = input[at], .shorter = NO_TOKEN};
         add_token(input + at + 1, input[at], token_count);
     }
-    table->merge_slots = 2 * token_count;
+    table->merge_slots = token_count + token_count / 8;
     table->merges_at = (uint32_t)(sizeof(Table) + token_count * sizeof(Token));
-    table->nodes_at = (uint32_t)(table->merges_at + (table->merge_slots + SPARE_SLOTS) * sizeof(uint32_t));
+    table->nodes_at = (uint32_t)(table->merges_at + (1 + table->merge_slots) * sizeof(uint64_t));
+    for (uint32_t id = 0; id < 256; id++) {
+        table->byte_tokens[*spelling[id]] = id;
+        for (size_t second = 0; second < 256; second++) table->byte_merges[id][second] = NO_TOKEN;
+    }
     for (uint32_t id = 256; id < token_count; id++) add_merge(table, id);
-    table->size = (uint32_t)(table->nodes_at + write_trie(table) * sizeof(Node));
+    write_merges(table);
+    table->seeds_at = (uint32_t)(table->nodes_at + write_trie(table) * sizeof(Node));
+    table->size = (uint32_t)(table->seeds_at + write_seeds((uint8_t *)table + table->seeds_at, table->tokens));
 
     require(fwrite(table, table->size, 1, stdout) == 1 && !fflush(stdout), "cannot write the table");
     free(table);

@@ -11,7 +11,7 @@
 enum {
     /* A shorter text is done within microseconds, and getting the GIL back can take milliseconds. */
     LONG_TEXT = 16384,
-    MAX_IDLE = 4,
+    MAX_IDLE = 8,
 };
 
 typedef struct {
@@ -31,7 +31,8 @@ static PyObject *encoding_new(PyTypeObject *type, PyObject *args, PyObject *keyw
     const char *name = PyBytes_AS_STRING(path);
     const Table *table = table_open(name);
     if (!table && errno) PyErr_SetFromErrnoWithFilename(PyExc_OSError, name);
-    else if (!table) PyErr_Format(PyExc_OSError, "%s is not a token table of this build; install the package again", name);
+    else if (!table)
+        PyErr_Format(PyExc_OSError, "%s is not a token table of this build; install the package again", name);
     Py_DECREF(path);
     if (!table) return NULL;
     Encoding *self = (Encoding *)type->tp_alloc(type, 0);
@@ -62,7 +63,8 @@ static Py_ssize_t measure(Encoding *self, PyObject *string, const size_t *limit)
 #endif
     Text text = {PyUnicode_DATA(string), (size_t)PyUnicode_GET_LENGTH(string), PyUnicode_KIND(string),
                  PyUnicode_IS_ASCII(string)};
-    Workspace *workspace = self->idle_count ? self->idle[--self->idle_count] : workspace_new(self->table, self->scanner);
+    Workspace *workspace =
+        self->idle_count ? self->idle[--self->idle_count] : workspace_new(self->table, self->scanner);
     size_t result = OUT_OF_MEMORY;
     if (workspace) {
         PyThreadState *state = text.length >= LONG_TEXT ? PyEval_SaveThread() : NULL;

@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#include "lanes.h"
+
 #define LOW_BYTES(n) ((1ull << 8 * (n)) - 1)
 #define COUNT_SHIFT 56
 
@@ -21,7 +23,7 @@ INLINE ShortEntry short_key(const uint8_t *piece, size_t length) {
 }
 
 INLINE ShortEntry *short_set(Pieces *pieces, ShortEntry key) {
-    uint64_t hash = key.low * 0x9E3779B97F4A7C15u + key.high * 0xC2B2AE3D27D4EB4Fu;
+    uint64_t hash = key.low * GOLDEN + key.high * 0xC2B2AE3D27D4EB4Fu;
     return pieces->short_sets[hash >> (64 - SHORT_SET_BITS)];
 }
 
@@ -31,37 +33,99 @@ INLINE size_t count_if_same(ShortEntry entry, ShortEntry key) {
     return entry.high >> COUNT_SHIFT & -(uint64_t)(difference == 0);
 }
 
-static size_t count_short(Pieces *pieces, const uint8_t *piece, size_t length) {
-    ShortEntry key = short_key(piece, length), *set = short_set(pieces, key);
-    size_t count = count_if_same(set[0], key);
-    if (count) return count;
-    count = count_if_same(set[1], key);
-    if (!count) {
-        uint32_t tokens[SHORT_PIECE];
-        count = bpe_encode(pieces->table, &pieces->verdicts, piece, length, tokens);
+INLINE ShortEntry with_count(ShortEntry key, size_t count) {
+    return (ShortEntry){key.low, key.high | (uint64_t)count << COUNT_SHIFT};
+}
+
+/* The last entry drops out. */
+INLINE void insert(ShortEntry *set, ShortEntry entry) {
+    ShortEntry first = set[0], second = set[1], third = set[2];
+    set[0] = entry, set[1] = first, set[2] = second, set[3] = third;
+}
+
+/* The key's count, or 0. An entry that is found changes places with the first. */
+INLINE size_t recall(ShortEntry *set, ShortEntry key) {
+    size_t count = 0, found = 0;
+    for (size_t way = 0; way < WAYS; way++) {
+        size_t here = count_if_same(set[way], key);
+        count |= here;
+        found = here ? way : found;
     }
-    set[1] = set[0];
-    set[0] = (ShortEntry){key.low, key.high | (uint64_t)count << COUNT_SHIFT};
+    ShortEntry entry = set[found];
+    set[found] = set[0], set[0] = entry;
     return count;
 }
 
-static size_t count_long(Pieces *pieces, const uint8_t *piece, size_t length) {
-    uint64_t hash = length;
-    for (size_t i = 0; i + 8 < length; i += 8) hash = ((hash >> 32 | hash << 32) ^ load64(piece + i)) * 0x9E3779B97F4A7C15u;
-    hash = ((hash >> 32 | hash << 32) ^ load64(piece + length - 8)) * 0x9E3779B97F4A7C15u;
-    LongEntry *entry = &pieces->long_slots[hash >> (64 - LONG_SLOT_BITS)];
-    if (entry->length == length && !memcmp(pieces->long_bytes + entry->at, piece, length)) return entry->count;
+void pieces_init(Pieces *pieces, const Table *table) {
+    pieces->table = table;
+    for (const uint8_t *seed = (const uint8_t *)table + table->seeds_at; *seed; seed += 1 + *seed) {
+        ShortEntry key = short_key(seed + 1, *seed);
+        insert(short_set(pieces, key), with_count(key, 1));
+    }
+}
 
-    uint32_t tokens[LONG_PIECE];
-    size_t count = bpe_encode(pieces->table, &pieces->verdicts, piece, length, tokens);
-    if (pieces->long_used + length > LONG_BYTES) {
+INLINE LongEntry *long_slot(Pieces *pieces, const uint8_t *piece, size_t length) {
+    uint64_t hash = load64(piece + length - 8) * GOLDEN + length;
+    for (size_t i = 0; i + 8 < length; i += 8) hash = ((hash >> 32 | hash << 32) ^ load64(piece + i)) * GOLDEN;
+    return &pieces->long_slots[hash >> (64 - LONG_SLOT_BITS)];
+}
+
+INLINE size_t recall_long(Pieces *pieces, const uint8_t *piece, size_t length) {
+    const LongEntry *entry = long_slot(pieces, piece, length);
+    return entry->length == length && !memcmp(pieces->long_bytes + entry->at, piece, length) ? entry->count : 0;
+}
+
+static void remember(Pieces *pieces, Lane lane) {
+    if (lane.length <= SHORT_PIECE) {
+        ShortEntry key = short_key(lane.piece, lane.length);
+        insert(short_set(pieces, key), with_count(key, lane.tokens));
+        return;
+    }
+    if (pieces->long_used + lane.length > LONG_BYTES) {
         memset(pieces->long_slots, 0, sizeof pieces->long_slots);
         pieces->long_used = 0;
     }
-    memcpy(pieces->long_bytes + pieces->long_used, piece, length);
-    *entry = (LongEntry){(uint32_t)pieces->long_used, (uint16_t)length, (uint16_t)count};
-    pieces->long_used += length;
-    return count;
+    memcpy(pieces->long_bytes + pieces->long_used, lane.piece, lane.length);
+    *long_slot(pieces, lane.piece, lane.length) =
+        (LongEntry){(uint32_t)pieces->long_used, (uint16_t)lane.length, (uint16_t)lane.tokens};
+    pieces->long_used += lane.length;
+}
+
+/* Pieces that the caches lack wait here, to be encoded together. A new word often comes several times in a row. */
+typedef struct {
+    Lane lanes[MAX_LANES];
+    size_t times[MAX_LANES], count;
+    uint8_t guesses[128]; /* by a hash of a piece's start, the lane that may hold it */
+} Waiting;
+
+INLINE void clear(Waiting *waiting) {
+    waiting->count = 0;
+    memset(waiting->guesses, MAX_LANES, sizeof waiting->guesses);
+}
+
+static size_t count_waiting(Pieces *pieces, Waiting *waiting) {
+    if (!waiting->count) return 0;
+    size_t total = 0;
+    lanes_count(pieces->table, waiting->lanes, waiting->count);
+    for (size_t i = 0; i < waiting->count; i++) {
+        remember(pieces, waiting->lanes[i]);
+        total += waiting->times[i] * waiting->lanes[i].tokens;
+    }
+    clear(waiting);
+    return total;
+}
+
+/* Returns the tokens of all that waited, if this piece takes the last lane. */
+static size_t add_waiting(Pieces *pieces, Waiting *waiting, const uint8_t *piece, size_t length) {
+    uint8_t *guess = &waiting->guesses[(short_key(piece, length < 8 ? length : 8).low + length) * GOLDEN >> 57];
+    const Lane *lane = &waiting->lanes[*guess];
+    if (*guess == MAX_LANES || lane->length != length || memcmp(lane->piece, piece, length)) {
+        *guess = (uint8_t)waiting->count++;
+        waiting->lanes[*guess] = (Lane){.piece = piece, .length = length};
+        waiting->times[*guess] = 0;
+    }
+    waiting->times[*guess]++;
+    return waiting->count == MAX_LANES ? count_waiting(pieces, waiting) : 0;
 }
 
 /* The piece's tokens, for the caller to free. Pages of the array that the encoding does not reach are never touched. */
@@ -72,30 +136,43 @@ static uint32_t *encode(Pieces *pieces, const uint8_t *piece, size_t length, siz
     return tokens;
 }
 
-static size_t count_piece(Pieces *pieces, const uint8_t *piece, size_t length) {
-    if (length <= SHORT_PIECE) return count_short(pieces, piece, length);
-    if (length <= LONG_PIECE) return count_long(pieces, piece, length);
-    size_t count;
+static size_t count_long(Pieces *pieces, Waiting *waiting, const uint8_t *piece, size_t length) {
+    size_t count = length <= LONG_PIECE ? recall_long(pieces, piece, length) : 0;
+    if (count) return count;
+    if (length <= LANE_BYTES) return add_waiting(pieces, waiting, piece, length);
     free(encode(pieces, piece, length, &count));
+    if (length <= LONG_PIECE) remember(pieces, (Lane){piece, length, count});
     return count;
 }
 
 size_t pieces_count(Pieces *pieces, const uint8_t *const *edges, size_t count) {
-    /* The first loop has no branch that depends on the text, so its loads from memory overlap. */
-    uint16_t missed[MAX_BATCH];
-    size_t total = 0, misses = 0;
+    /* Nine pieces in ten are first in their set. Two loops find those with no branch that depends on the text, and
+     * ask for every set before they read one, so the waits for memory overlap. */
+    ShortEntry keys[MAX_BATCH], *sets[MAX_BATCH];
+    uint16_t others[MAX_BATCH];
+    size_t total = 0, other_count = 0;
     for (size_t i = 0; i < count; i++) {
-        ShortEntry key = short_key(edges[i], (size_t)(edges[i + 1] - edges[i]));
-        size_t known = count_if_same(*short_set(pieces, key), key);
+        keys[i] = short_key(edges[i], (size_t)(edges[i + 1] - edges[i]));
+        __builtin_prefetch(sets[i] = short_set(pieces, keys[i]));
+    }
+    for (size_t i = 0; i < count; i++) {
+        size_t known = count_if_same(*sets[i], keys[i]);
         total += known;
-        missed[misses] = (uint16_t)i;
-        misses += !known;
+        others[other_count] = (uint16_t)i;
+        other_count += !known;
     }
-    for (size_t i = 0; i < misses; i++) {
-        const uint8_t *const *edge = edges + missed[i];
-        total += count_piece(pieces, edge[0], (size_t)(edge[1] - edge[0]));
+    if (!other_count) return total;
+
+    Waiting short_ones, long_ones; /* apart, because the longest piece sets the cost of every lane */
+    clear(&short_ones), clear(&long_ones);
+    for (const uint16_t *other = others; other < others + other_count; other++) {
+        const uint8_t *piece = edges[*other];
+        size_t length = (size_t)(edges[*other + 1] - piece), known;
+        if (length > SHORT_PIECE) total += count_long(pieces, &long_ones, piece, length);
+        else if ((known = recall(sets[*other], keys[*other]))) total += known;
+        else total += add_waiting(pieces, &short_ones, piece, length);
     }
-    return total;
+    return total + count_waiting(pieces, &short_ones) + count_waiting(pieces, &long_ones);
 }
 
 size_t pieces_reach(Pieces *pieces, const uint8_t *piece, size_t length, size_t limit) {

@@ -5,8 +5,8 @@
 #include "bpe.h"
 
 enum {
-    SHORT_PIECE = 15,
-    SHORT_SET_BITS = 16,
+    SHORT_SET_BITS = 15,
+    WAYS = 4, /* a set fills one line of the processor's cache */
     LONG_PIECE = 1024,
     LONG_SLOT_BITS = 14,
     LONG_BYTES = 256 << 10,
@@ -22,9 +22,9 @@ typedef struct {
     uint16_t length, count;
 } LongEntry;
 
-/* For one thread at a time. It starts as zeros, but for `table`. */
+/* For one thread at a time. */
 typedef struct {
-    ShortEntry short_sets[1 << SHORT_SET_BITS][2]; /* the one used last is first */
+    ShortEntry short_sets[1 << SHORT_SET_BITS][WAYS]; /* a piece that is met moves to the front */
     LongEntry long_slots[1 << LONG_SLOT_BITS];
     uint8_t long_bytes[LONG_BYTES];
     size_t long_used;
@@ -33,9 +33,14 @@ typedef struct {
     bool out_of_memory; /* once set, counts are void until the caller clears it */
 } Pieces;
 
-enum { MAX_BATCH = 384 };
+/* Prepares memory that is all zeros. */
+void pieces_init(Pieces *pieces, const Table *table);
 
-/* The tokens in up to MAX_BATCH pieces. Piece i runs from edges[i] to edges[i + 1]; 16 bytes after it are readable. */
+#ifndef MAX_BATCH
+#define MAX_BATCH 1024
+#endif
+
+/* The tokens in up to MAX_BATCH pieces. Piece i runs from edges[i] to edges[i + 1]; 64 bytes after it are readable. */
 size_t pieces_count(Pieces *pieces, const uint8_t *const *edges, size_t count);
 
 /* The bytes in the first `limit` tokens of a piece that has more tokens than that. */

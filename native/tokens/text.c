@@ -23,7 +23,7 @@ static bool is_seam(const Table *table, uint32_t before, uint32_t after) {
 }
 
 static size_t chunk_length(const Table *table, Text text) {
-    enum { PROBE = 128, STRIDE = 2048 };
+    enum { PROBE = CHUNK / 32, STRIDE = CHUNK / 4 };
     for (size_t probe = CHUNK; probe + PROBE < text.length; probe += STRIDE)
         for (size_t i = probe; i < probe + PROBE; i++)
             if (is_seam(table, unit_at(text.units, text.width, i - 1), unit_at(text.units, text.width, i))) return i;
@@ -48,17 +48,19 @@ INLINE uint8_t *put_char(uint8_t *out, uint32_t code) {
     return out + size;
 }
 
-/* The compiler turns the loops over a block into vector code, which takes ASCII sixteen units at a time. */
+/* The compiler turns the loops over a block of ASCII into vector code. */
 INLINE size_t transcode(const void *restrict units, unsigned width, size_t length, uint8_t *restrict start) {
     enum { BLOCK = 16 };
-    const uint64_t beyond_ascii = width == 1 ? 0x8080808080808080 : width == 2 ? 0xFF80FF80FF80FF80 : 0xFFFFFF80FFFFFF80;
+    const uint64_t beyond_ascii =
+        width == 1 ? 0x8080808080808080 : width == 2 ? 0xFF80FF80FF80FF80 : 0xFFFFFF80FFFFFF80;
     uint8_t *out = start;
     size_t index = 0;
     while (index + BLOCK <= length) {
         uint64_t all = 0;
         for (size_t i = 0; i < BLOCK * width; i += 8) all |= load64((const uint8_t *)units + index * width + i);
         if (all & beyond_ascii) {
-            for (size_t stop = index + BLOCK; index < stop;) out = put_char(out, take_char(units, width, length, &index));
+            for (size_t stop = index + BLOCK; index < stop;)
+                out = put_char(out, take_char(units, width, length, &index));
         } else {
             uint8_t block[BLOCK];
             for (size_t i = 0; i < BLOCK; i++) block[i] = (uint8_t)unit_at(units, width, index + i);

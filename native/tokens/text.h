@@ -14,14 +14,18 @@ typedef struct {
     bool ascii;
 } Text;
 
-enum { CHUNK = 8192 };
+#ifndef CHUNK
+#define CHUNK 8192
+#endif
 
 /* Removes from `rest` a start that has the same pieces alone as in the whole, and returns it. It is a little over
  * CHUNK units long, unless the text ends sooner or has no such place nearby. */
 Text text_take_chunk(const Table *table, Text *rest);
 
 /* The most bytes that `text_to_utf8` writes. */
-INLINE size_t text_utf8_bound(Text text) { return text.length * (text.ascii ? 1 : text.width == 4 ? 4 : text.width + 1); }
+INLINE size_t text_utf8_bound(Text text) {
+    return text.length * (text.ascii ? 1 : text.width == 4 ? 4 : text.width + 1);
+}
 
 /* Returns the length of the UTF-8. Three bytes after it may be overwritten. */
 size_t text_to_utf8(Text text, uint8_t *out);

@@ -22,7 +22,7 @@ FLAGS = {
 }
 
 
-def main() -> None:
+def engine_classes() -> bytes:
     every = "".join(chr(code) for code in range(sys.maxunicode + 1) if not 0xD800 <= code <= 0xDFFF)
     ranks = {bytes([byte]): byte for byte in range(256)}
     classes = bytearray(sys.maxunicode + 1)
@@ -31,6 +31,11 @@ def main() -> None:
         sieve = tiktoken.Encoding("sieve", pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
         for character in sieve.decode(sieve.encode_ordinary(every)):
             classes[ord(character)] |= flag
+    return bytes(classes)
+
+
+def main() -> None:
+    classes = engine_classes()
     (Path(__file__).parents[1] / "vocab" / "unicode_classes.xz").write_bytes(lzma.compress(classes))
     print(hashlib.sha256(classes).hexdigest())
 

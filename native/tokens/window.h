@@ -82,10 +82,6 @@ static inline Bitmaps portable_bitmaps(const uint8_t *at) {
     return maps;
 }
 
-INLINE unsigned lowest_bit(uint64_t bits) { return (unsigned)__builtin_ctzll(bits); }
-
-INLINE unsigned highest_bit(uint64_t bits) { return 63 - (unsigned)__builtin_clzll(bits); }
-
 INLINE uint64_t run_starts(uint64_t bits) { return bits & ~(bits << 1); }
 
 /* A run of white space has up to three pieces: through its last line break, the rest but one, and that one. */

@@ -1,0 +1,89 @@
+/* The plain algorithm: merge the pair of lowest rank until no pair merges. On one piece it would wait for memory at
+ * every step. So each round makes one merge in every piece, and asks for all the new pairs before it reads any.
+ */
+#include "lanes.h"
+
+enum { PLACE_BITS = 6, PLACES = 1 << PLACE_BITS, NO_MERGE = NO_TOKEN << PLACE_BITS };
+
+/* The piece's bytes have the places from 1 on. Before and after them stands NO_TOKEN, which merges with nothing. */
+typedef struct {
+    int32_t merges[PLACES]; /* of the token here with the next: the rank, then the place, so the least comes first */
+    uint32_t tokens[PLACES + 1];
+    uint64_t starts; /* a bit for each place where a token starts */
+    Lane *lane;
+} State;
+
+typedef struct {
+    uint64_t pair;
+    const uint64_t *slot;
+    int32_t *answer;
+    int32_t place;
+} Question;
+
+INLINE void begin(const Table *table, State *state, Lane *lane, size_t width) {
+    const uint8_t *piece = lane->piece;
+    state->merges[0] = NO_MERGE;
+    for (size_t place = 1; place < width; place++) {
+        uint32_t token = table->byte_merges[piece[place - 1]][piece[place]] | (NO_TOKEN & -(place >= lane->length));
+        state->merges[place] = (int32_t)(token << PLACE_BITS | place);
+        state->tokens[place] = table->byte_tokens[piece[place - 1]];
+    }
+    state->tokens[0] = state->tokens[lane->length + 1] = NO_TOKEN;
+    state->starts = (4ull << lane->length) - 1;
+    state->lane = lane;
+    lane->tokens = lane->length;
+}
+
+INLINE Question ask(const Table *table, State *state, unsigned left, unsigned right) {
+    uint64_t pair = pair_of(state->tokens[left], state->tokens[right]);
+    __builtin_prefetch(merge_bucket(table, pair));
+    return (Question){.pair = pair, .answer = &state->merges[left], .place = (int32_t)left};
+}
+
+INLINE int32_t first_merge(const State *state, size_t width) {
+    int32_t first = NO_MERGE;
+    for (size_t place = 0; place < width; place++) first = state->merges[place] < first ? state->merges[place] : first;
+    return first;
+}
+
+/* Every piece is shorter than `width`, a constant, so that the loops over places are unrolled into vector code. */
+INLINE void run(const Table *table, Lane *lanes, size_t count, size_t width) {
+    State states[MAX_LANES], *active[MAX_LANES];
+    int32_t merges[MAX_LANES];
+    Question questions[2 * MAX_LANES];
+    for (size_t i = 0; i < count; i++) begin(table, active[i] = &states[i], &lanes[i], width);
+    while (count) {
+        size_t unfinished = 0;
+        for (size_t i = 0; i < count; i++) {
+            int32_t first = first_merge(active[i], width);
+            merges[unfinished] = first;
+            active[unfinished] = active[i];
+            unfinished += first < NO_MERGE;
+        }
+        count = unfinished;
+        for (size_t i = 0; i < count; i++) {
+            State *state = active[i];
+            unsigned place = merges[i] % PLACES;
+            uint64_t later = state->starts & ~1ull << place;
+            unsigned gone = lowest_bit(later);
+            state->starts ^= 1ull << gone;
+            state->merges[gone] = NO_MERGE;
+            state->tokens[place] = (uint32_t)merges[i] >> PLACE_BITS;
+            state->lane->tokens--;
+            questions[2 * i] = ask(table, state, highest_bit(state->starts & ((1ull << place) - 1)), place);
+            questions[2 * i + 1] = ask(table, state, place, lowest_bit(later & (later - 1)));
+        }
+        for (Question *q = questions; q < questions + 2 * count; q++)
+            __builtin_prefetch(q->slot = merge_slot(table, q->pair));
+        for (Question *q = questions; q < questions + 2 * count; q++)
+            *q->answer = (int32_t)(merged_token(*q->slot, q->pair) << PLACE_BITS) | q->place;
+    }
+}
+
+void lanes_count(const Table *table, Lane *lanes, size_t count) {
+    size_t lengths = 0;
+    for (size_t i = 0; i < count; i++) lengths |= lanes[i].length;
+    if (lengths < 16) run(table, lanes, count, 16);
+    else if (lengths < 32) run(table, lanes, count, 32);
+    else run(table, lanes, count, PLACES);
+}
