@@ -1,21 +1,14 @@
 """Assembles one reply from what a format's parser finds. What is true of every provider's replies is decided here."""
 
 import os
-import re
 
 from hermes_gw.core.messages import Finish, Part, Reasoning, Text, ToolCall, Usage
 from hermes_gw.models.errors import ModelError
+from hermes_gw.models.markup import MarkupFilter
 from hermes_gw.models.request import Delta, Reply
 from hermes_gw.models.thinking import ThinkSplitter
 
 MAX_TOOL_CALLS = 128
-
-# How chat templates write a tool call. Seeing one as text means that the server did not parse it.
-_MARKUP = (
-    "<tool_call>", "<tool_calls>", "<function_call", "<function=", "<invoke ", "[TOOL_CALLS]", "<|tool_call",
-    "<|python_tag|>", "<｜tool▁call", "<minimax:tool_call>",
-)  # fmt: skip
-_MARKUP_LINE = re.compile(rf"^[ \t]*(?:{'|'.join(map(re.escape, _MARKUP))})|^[ \t]*(```)", re.MULTILINE)
 
 
 class CallDraft:
@@ -31,24 +24,27 @@ class CallDraft:
 class ReplyBuilder:
     """A parser calls `text`, `reasoning`, `sign_reasoning` and `call`, and sets `finish`, `usage` and `logprobs`."""
 
-    def __init__(self, origin: str, *, starts_in_reasoning: bool = False, offers_tools: bool = False) -> None:
+    def __init__(
+        self, origin: str, *, starts_in_reasoning: bool = False, offers_tools: bool = False, raw_model: bool = True
+    ) -> None:
         self.finish: Finish | None = None
         """Set it only when the provider says that the reply is over. A stream that ends without is a failure."""
+        self.ended = False
+        """The stream's last document has come, so not even usage will follow."""
         self.usage: Usage | None = None
         self.logprobs: list[object] | None = None
         self.calls: list[CallDraft] = []
         self.characters = 0
         """Of answer so far, reasoning aside."""
         self._origin = origin
-        self._offers_tools = offers_tools
-        self._splitter = ThinkSplitter(starts_in_reasoning)
+        self._markup = MarkupFilter() if offers_tools and raw_model else None
+        self._splitter = ThinkSplitter(starts_in_reasoning and raw_model, may_be_unopened=raw_model)
         self._signed: list[Reasoning] = []
         self._thought: list[str] | None = None
         self._new_thought: list[str] = []
         self._answer_taken = self._tagged_taken = 0
         self._was_unopened = False
-        self._line_start: str | None = ""
-        self._fenced = self._in_markup = self._said_anything = False
+        self._said_anything = False
         self._blank = ""
 
     def text(self, text: str) -> None:
@@ -78,15 +74,16 @@ class ReplyBuilder:
         return self.calls[-1]
 
     @property
-    def started_in_reasoning(self) -> bool:
-        """Whether a closing tag came with no opening one, as it will again from this model."""
-        return self._splitter.found_unopened
+    def started_in_reasoning(self) -> bool | None:
+        """True if a closing tag came with no opening one, False if one was awaited in vain, else None."""
+        return True if self._splitter.found_unopened else False if self._splitter.presumed_wrongly else None
 
-    def take_deltas(self) -> list[Delta]:
+    def take_deltas(self, *, last: bool = False) -> list[Delta]:
         """What may be shown since the last time. Blank answers and tool markup are held back."""
         splitter, deltas = self._splitter, []
         if splitter.found_unopened and not self._was_unopened:
-            self._was_unopened, self._answer_taken, self.characters = True, 0, 0
+            self._was_unopened, self._answer_taken, self.characters, self._blank = True, 0, 0, ""
+            self._markup = self._markup and MarkupFilter()
         if len(splitter.reasoning) > self._tagged_taken:
             self._new_thought += splitter.reasoning[self._tagged_taken :]
             self._tagged_taken = len(splitter.reasoning)
@@ -97,8 +94,8 @@ class ReplyBuilder:
         text = "".join(splitter.answer[self._answer_taken :])
         self._answer_taken = len(splitter.answer)
         self.characters += len(text)
-        if self._offers_tools:
-            text = self._before_markup(text)
+        if self._markup is not None:
+            text = self._markup.feed(text, last)
         if not self._said_anything:
             self._said_anything = bool(text.strip())
             text, self._blank = (self._blank + text, "") if self._said_anything else ("", self._blank + text)
@@ -106,31 +103,10 @@ class ReplyBuilder:
             deltas.append(Delta("text", text))
         return deltas
 
-    def _before_markup(self, text: str) -> str:
-        """Pass text on, but hold a line's start while it may be tool markup, and everything once it is."""
-        shown = []
-        for line in text.splitlines(keepends=True):
-            if self._line_start is not None and not self._in_markup:
-                line = self._line_start + line
-                start = line.lstrip(" \t")
-                self._in_markup = not self._fenced and start.startswith(_MARKUP)
-                self._fenced ^= start.startswith("```")
-                if len(line) < 200 and any(m.startswith(start) and m != start for m in (*_MARKUP, "```")):
-                    self._line_start = line
-                    continue
-            if self._in_markup:
-                break
-            shown.append(line)
-            self._line_start = "" if line.endswith("\n") else None
-        return "".join(shown)
-
     def close(self) -> list[Delta]:
         """The stream has ended: the deltas that were held back."""
         self._splitter.close(complete=self.finish in ("stop", "tool_calls"))
-        deltas = self.take_deltas()
-        if self._line_start and not self._in_markup and (self._said_anything or self._line_start.strip()):
-            deltas.append(Delta("text", self._blank + self._line_start))
-        return deltas
+        return self.take_deltas(last=True)
 
     def partial(self) -> tuple[Part, ...]:
         """Reasoning and text so far. Never a tool call: one that is half built must not run."""
@@ -140,8 +116,8 @@ class ReplyBuilder:
             # Tagged reasoning has no origin: the gateway took it out of the text, so no server wants it back.
             parts.append(Reasoning(thought, origin=self._origin if self._thought is not None else None))
         text = "".join(self._splitter.answer)
-        if self._in_markup:
-            text = text[: _markup_at(text)]
+        if self._markup is not None and self._markup.found:
+            text = text[: self._markup.passed]
         if text.strip():
             parts.append(Text(text))
         return tuple(parts)
@@ -151,7 +127,8 @@ class ReplyBuilder:
         if self.finish is None:
             raise ModelError("unreachable", "its reply broke off before the end")
         parts, finish = self.partial(), self.finish
-        if calls := [call for call in self.calls if call.name]:
+        # A filter may have stopped a call anywhere, and what it refused must not run.
+        if calls := [call for call in self.calls if call.name and finish != "content_filter"]:
             parts += tuple(
                 ToolCall(
                     c.id, c.name, "".join(c.arguments) or ("" if finish == "length" else "{}"), c.opaque, self._origin
@@ -159,20 +136,10 @@ class ReplyBuilder:
                 for c in calls
             )
             finish = "tool_calls" if finish == "stop" else finish
-        elif self._in_markup:
+        elif self._markup is not None and self._markup.found:
             raise ModelError("malformed", "it wrote a tool call as text: the server's tool parser is not set up")
         elif finish == "tool_calls":
             finish = "stop"
         if not calls and finish == "stop" and not (parts and isinstance(parts[-1], Text)):
             raise ModelError("malformed", "its answer was blank: the server's tool or reasoning parser is not set up")
         return Reply(parts, finish, self.usage, self.logprobs)
-
-
-def _markup_at(text: str) -> int:
-    fenced = False
-    for found in _MARKUP_LINE.finditer(text):
-        if found[1]:
-            fenced = not fenced
-        elif not fenced:
-            return found.start()
-    return len(text)

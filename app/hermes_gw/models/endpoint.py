@@ -1,7 +1,6 @@
 """One configured model's server: a single attempt at a time, with no retry. It owns the sockets and the clock."""
 
 import asyncio
-import re
 import time
 from collections.abc import Callable
 from typing import Protocol, TypeVar
@@ -11,13 +10,13 @@ import msgspec
 from msgspec.structs import replace
 from yarl import URL
 
-from hermes_gw.core.messages import Part, Text, Usage
+from hermes_gw.core.messages import NO_USAGE, Part, Text, Usage
 from hermes_gw.core.units import Secret
 from hermes_gw.models.builder import ReplyBuilder
 from hermes_gw.models.errors import Fault, ModelError, classify
 from hermes_gw.models.formats import FORMATS
 from hermes_gw.models.formats.base import Facts, Format, Question, Rendering
-from hermes_gw.models.framing import Whole
+from hermes_gw.models.lessons import Lessons, media_in, shortened
 from hermes_gw.models.repair import Target, repair
 from hermes_gw.models.request import NO_PARAMETERS, Delta, Embeddings, Parameters, Reply, Request, Wire
 from hermes_gw.models.settings import DEFAULT_WINDOW, ModelSettings
@@ -32,8 +31,8 @@ _MAX_ERROR_BYTES = 64 * 1024
 _PROBE_SECONDS = 2
 _PROBE_AGAIN_SECONDS = 5
 _LEAST_ROOM = 256
-_SHORT_IDS = re.compile(r"mi[sx]tral|(code|dev|magi|mini|pix)stral", re.IGNORECASE)
-_STARTS_IN_REASONING = re.compile(r"deepseek-r1|qwq|qwen.*thinking", re.IGNORECASE)
+_SHORTEST_REAL_KEY = 8
+_LAST_BYTES_SECONDS = 0.25
 
 
 class Server(Protocol):
@@ -70,24 +69,23 @@ class Endpoint:
     def __init__(self, settings: ModelSettings, client: Client, server: Server | None = None) -> None:
         self.settings = settings
         self.facts = Facts()
+        self._habits = FORMATS[settings.provider].habits
+        self._lessons = Lessons(settings)
         self._client = client
         self._server = server
         self._address: tuple[str, str] | None = None
         self._timeout = aiohttp.ClientTimeout(total=None, connect=settings.timeouts.connect or None)
         self._next_probe = 0.0
         self._probing = asyncio.Lock()
-        # What the server's own errors have taught. It is lost at a restart, and learnt again at the cost of one call.
-        self._served_window: int | None = None
-        self._blind = False
-        self._pad_reasoning = settings.quirks.replay_reasoning == "always"
-        self._starts_in_reasoning = _guess(settings.quirks.starts_in_reasoning, _STARTS_IN_REASONING, settings)
-        self._short_ids = _guess(settings.quirks.short_tool_ids, _SHORT_IDS, settings)
         if settings.url:
             self._connect(settings, settings.url)
 
     def _connect(self, settings: ModelSettings, url: str) -> None:
         self._format: Format = FORMATS[settings.provider](settings, URL(url))
-        self._headers = self._format.headers | {name: str(value) for name, value in settings.headers.items()}
+        replaced = {name.lower() for name in settings.headers}
+        self._headers = {name: value for name, value in self._format.headers.items() if name.lower() not in replaced}
+        self._headers |= {name: str(value) for name, value in settings.headers.items()}
+        self._key = (settings.api_key or "").encode()
 
     async def _find_server(self, server: Server) -> None:
         address = await server.address()
@@ -97,8 +95,8 @@ class Endpoint:
 
     @property
     def known_window(self) -> int | None:
-        window = self.settings.context_window or self.facts.window
-        return min(window, self._served_window) if window and self._served_window else window or self._served_window
+        window, served = self.settings.context_window or self.facts.window, self._lessons.window
+        return min(window, served) if window and served else window or served
 
     @property
     def window(self) -> int:
@@ -109,11 +107,16 @@ class Endpoint:
         """None while nobody has said."""
         if self.settings.vision is not None:
             return self.settings.vision
-        return False if self._blind else self.facts.vision
+        return False if "blind" in self._lessons else self.facts.vision
+
+    @property
+    def tools(self) -> bool:
+        return self.settings.tools and self.facts.tools is not False
 
     @property
     def needs_probe(self) -> bool:
-        return self.settings.context_window is None and self._next_probe <= time.monotonic()
+        wanted = self.settings.context_window is None or self._habits.needs_facts
+        return wanted and self._next_probe <= time.monotonic()
 
     async def probe(self) -> None:
         """Ask the server about the model. One that does not say is asked no more; one that is down, again later."""
@@ -136,28 +139,34 @@ class Endpoint:
 
     def learn(self, error: ModelError) -> bool:
         """Adapt to what the server complained of. True if the same request may now succeed."""
-        if error.window:
-            self._served_window = error.window
-        if error.fault == "images_rejected" and self.settings.vision is None:
-            self._blind = True
-            return True
-        if error.fault == "reasoning_missing":
-            self._pad_reasoning = True
-            return True
-        return False
+        return self._lessons.learn(error)
 
     def render(self, request: Request, *, drop_reasoning: bool = False) -> Wire:
-        settings = self.settings
-        drop_reasoning = drop_reasoning or settings.quirks.replay_reasoning == "never"
-        target = Target(settings.name, self.vision is not False, settings.tools, self._short_ids, not drop_reasoning)
-        messages, instructions = repair(request.messages, target), request.instructions
-        if instructions and settings.quirks.system_role == "user":
+        return self._format.render(*self._prepare(request, drop_reasoning))
+
+    def _prepare(self, request: Request, drop_reasoning: bool) -> tuple[Request, Rendering]:
+        habits, lessons = self._habits, self._lessons
+        tools = request.tools if self.tools else ()
+        strict_template = "short_ids" in lessons or "no_tool_role" in lessons
+        target = Target(
+            self.settings.name,
+            vision=self.vision is not False,
+            tools=self.tools and "no_tool_role" not in lessons and (bool(tools) or not habits.steps_need_tools),
+            short_ids="short_ids" in lessons,
+            reasoning=not drop_reasoning and self.settings.quirks.replay_reasoning != "never",
+            names=habits.names and not strict_template,
+            prefill=habits.prefill and not strict_template,
+            unreadable=lessons.unreadable,
+        )
+        messages = repair(request.messages, target)
+        instructions = request.instructions if request.instructions.strip() else ""
+        if instructions and "no_system_role" in lessons:
             messages[0], instructions = replace(messages[0], parts=(Text(instructions), *messages[0].parts)), ""
-        tools = request.tools if settings.tools else ()
-        room = max(self.window - request.tokens - request.tokens // 20, min(_LEAST_ROOM, self.window // 8))
+        room = max(self.window - request.tokens - request.tokens // 20, min(_LEAST_ROOM, self.window // 8), 1)
+        room = min(room, self.facts.max_output or room)
         parameters = self._parameters(request.parameters, room, bool(tools))
-        rendering = Rendering(self.window, room, self._pad_reasoning, drop_reasoning)
-        return self._format.render(Request(instructions, messages, tools, parameters, request.tokens), rendering)
+        rendering = Rendering(self.window, room, "pad_reasoning" in lessons, "pad_signatures" in lessons, self.facts)
+        return Request(instructions, messages, tools, parameters, request.tokens), rendering
 
     def _parameters(self, asked: Parameters, room: int, has_tools: bool) -> Parameters:
         settings = self.settings
@@ -181,22 +190,45 @@ class Endpoint:
         """Raises ModelError. Cancelling it closes the connection, which stops the server's work."""
         if self._server is not None:
             await self._find_server(self._server)
-        exchange.wire = self.render(request, drop_reasoning=drop_reasoning)
+        sent, rendering = self._prepare(request, drop_reasoning)
+        exchange.wire = self._format.render(sent, rendering)
         exchange.builder = builder = ReplyBuilder(
-            self.settings.name, starts_in_reasoning=self._starts_in_reasoning, offers_tools=bool(request.tools)
+            self.settings.name,
+            starts_in_reasoning=self._lessons.starts_in_reasoning,
+            offers_tools=bool(sent.tools),
+            raw_model=self._habits.raw_models,
         )
+        try:
+            await self._stream(exchange.wire.body, request, exchange, builder, listen)
+        except ModelError as error:
+            if error.fault == "images_rejected":
+                error.media = media_in(sent)
+                if not error.media:  # It only happens to speak of images.
+                    raise ModelError("rejected", error.message) from error
+            raise
+        deltas = builder.close()
+        if self._habits.raw_models and (overflow := shortened(sent, builder.usage)):
+            raise overflow
+        reply = builder.reply()
+        _pass_on(deltas, exchange, listen)
+        self._lessons.saw_start(builder.started_in_reasoning)
+        return reply
+
+    async def _stream(
+        self, body: bytes, request: Request, exchange: Exchange, builder: ReplyBuilder, listen: Callable[[Delta], None]
+    ) -> None:
+        """Once the reply has its finish reason, a broken connection loses at most the usage."""
         timeouts = self.settings.timeouts
         watchdog = Watchdog(timeouts.first_token, timeouts.idle)
         try:
             with watchdog:
-                async with await self._send(self._format.chat_url, exchange.wire.body) as response:
+                async with await self._send(self._format.chat_url, body) as response:
                     await self._read(response, request, exchange, builder, listen, watchdog)
         except aiohttp.ClientError as error:
-            # All of the answer has come; at most the usage is lost.
             if builder.finish is None:
                 raise _failed(error) from error
         except TimeoutError as error:
-            if builder.finish is None:
+            if builder.finish is None and not builder.ended:
                 cause = (
                     f"it fell silent for {timeouts.idle}"
                     if watchdog.fed
@@ -204,14 +236,13 @@ class Endpoint:
                 )
                 raise ModelError("timeout", cause) from error
         except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
-            raise ModelError("unreachable", f"its reply is not in the format of `{self.settings.provider}`") from error
-        deltas = builder.close()
-        reply = builder.reply()
-        for delta in deltas:
-            listen(delta)
-        if builder.started_in_reasoning and self.settings.quirks.starts_in_reasoning is None:
-            self._starts_in_reasoning = True
-        return reply
+            if builder.finish is None:
+                cause = (
+                    "broke off before the end"
+                    if watchdog.fed
+                    else f"is not in the format of `{self.settings.provider}`"
+                )
+                raise ModelError("unreachable", f"its reply {cause}") from error
 
     async def _read(
         self,
@@ -222,8 +253,9 @@ class Endpoint:
         listen: Callable[[Delta], None],
         watchdog: Watchdog,
     ) -> None:
-        whole = response.headers.get("Content-Type", "").startswith("application/json")
-        framing, parse = Whole() if whole else self._format.framing(), self._format.parser(builder)
+        if response.content_type == "text/html":
+            raise ModelError("refused", "it answered with a web page; check its url")
+        framing, parse = self._format.framing(response.content_type), self._format.parser(builder)
         content, received = response.content, 0
         while True:
             data = await content.readany()
@@ -231,16 +263,17 @@ class Endpoint:
             output = False
             try:
                 for document in framing.feed(data) if data else framing.close():
-                    output |= parse(document)
+                    output |= not builder.ended and parse(document)
             finally:  # Text that precedes an error was said, however the network grouped the two.
                 if output:
                     watchdog.feed()
                     exchange.first_token = exchange.first_token or time.monotonic() - exchange.started
-                    for delta in builder.take_deltas():
-                        exchange.spoke |= delta.kind == "text"
-                        listen(delta)
+                    _pass_on(builder.take_deltas(), exchange, listen)
             if not data:
                 return
+            if builder.ended and not content.at_eof():
+                # The end of the body lets the connection be used again, but some servers never send it.
+                watchdog.hurry(_LAST_BYTES_SECONDS)
             if request.cut_after is not None and builder.characters > request.cut_after and builder.finish is None:
                 builder.finish = "length"
                 return
@@ -250,18 +283,28 @@ class Endpoint:
     async def embed(self, texts: list[str], dimensions: int | None) -> Embeddings:
         if self._server is not None:
             await self._find_server(self._server)
-        question = self._format.embed(texts, dimensions)
-        result = await self._ask(question, self._format.embeddings, self.settings.timeouts.first_token)
-        if len(result.vectors) != len(texts):
-            raise ModelError("unreachable", f"it gave {len(result.vectors)} vectors for {len(texts)} texts")
-        return result
+        vectors: list[list[float]] = []
+        usages: list[Usage | None] = []
+        size = self._habits.embedding_batch
+        for start in range(0, len(texts), size):
+            batch = texts[start : start + size]
+            question = self._format.embed(batch, dimensions)
+            result = await self._ask(question, self._format.embeddings, self.settings.timeouts.first_token)
+            if len(result.vectors) != len(batch):
+                raise ModelError("unreachable", f"it gave {len(result.vectors)} vectors for {len(batch)} texts")
+            vectors += result.vectors
+            usages.append(result.usage)
+        return Embeddings(vectors, sum(filter(None, usages), NO_USAGE) if all(usages) else None)
 
     async def _send(self, url: URL, body: bytes | None) -> aiohttp.ClientResponse:
         response = await self._client.send("POST" if body else "GET", url, self._headers, body, self._timeout)
         if response.status == 200:
             return response
         async with response:
-            raise classify(response.status, await _read_up_to(response, _MAX_ERROR_BYTES), response.headers)
+            answer = (await _read_up_to(response, _MAX_ERROR_BYTES))[:_MAX_ERROR_BYTES]
+        if len(self._key) >= _SHORTEST_REAL_KEY:  # The message goes to the caller.
+            answer = answer.replace(self._key, b"[key]")
+        raise classify(response.status, answer, response.headers, body or b"")
 
     async def _ask(self, question: Question, decode: Callable[[bytes], T], seconds: float | None) -> T:
         body = None if question.body is None else msgspec.json.encode(question.body)
@@ -274,8 +317,10 @@ class Endpoint:
             raise ModelError("refused", f"its reply is not in the format of `{self.settings.provider}`") from error
 
 
-def _guess(setting: bool | None, names: re.Pattern[str], settings: ModelSettings) -> bool:
-    return bool(names.search(settings.served_as)) if setting is None else setting
+def _pass_on(deltas: list[Delta], exchange: Exchange, listen: Callable[[Delta], None]) -> None:
+    for delta in deltas:
+        exchange.spoke |= delta.kind == "text"
+        listen(delta)
 
 
 def _failed(error: Exception) -> ModelError:

@@ -23,7 +23,11 @@ Fault = Literal[
     "rejected",  # The request is wrong for this model.
 ]
 
+Lesson = Literal["blind", "pad_reasoning", "pad_signatures", "no_system_role", "short_ids", "no_tool_role"]
+"""Something true of the model, and not only of one request."""
+
 _MAX_DETAIL = 400
+_LEAST_WINDOW = 256
 _OVERFLOW = re.compile(
     r"context[ _-]?(length|window|size|limit)|maximum context|too many (input )?tokens"
     r"|(prompt|input) (is )?too (long|large)"
@@ -33,66 +37,118 @@ _OVERFLOW = re.compile(
     re.IGNORECASE,
 )
 _WINDOW = re.compile(
-    r'(?:"n_ctx":\s*|context (?:length|size|window) (?:is |of )?(?:only )?\(?|tokens > |tokens allowed \(?)(\d{3,8})',
+    r'(?:"n_ctx\\?":\s*|context (?:length|size|window) (?:is |of )?(?:only )?\(?|tokens > |\+ \d+ > |tokens allowed \(?'
+    r"|input length should be \[1, |token limit: )(\d{3,8})",
     re.IGNORECASE,
 )
-_REPAIRS: tuple[tuple[Fault, re.Pattern[str]], ...] = (
+# The first row that matches holds.
+_COMPLAINTS: tuple[tuple[Fault, Lesson | None, str], ...] = (
+    ("reasoning_missing", "pad_signatures", r"missing (a |the )?.?thought_signature"),
     (
         "reasoning_missing",
-        re.compile(
-            r"(missing|requir\w+|must be passed).{0,40}reasoning_content"
-            r"|reasoning_content.{0,60}(missing|requir|must be passed)",
-            re.I,
-        ),
+        "pad_reasoning",
+        r"(missing|requir\w+|must be passed).{0,40}reasoning_content"
+        r"|reasoning_content.{0,60}(missing|requir|must be passed)",
     ),
-    ("reasoning_rejected", re.compile(r"signature|reasoning_content|`(redacted_)?thinking`|thinking.{0,3}block", re.I)),
+    ("reasoning_rejected", None, r"signature|(reasoning|extra)_content|`(redacted_)?thinking`|thinking.{0,3}block"),
+    ("rejected", "no_system_role", r"system role (is )?not supported|developer instruction is not enabled"),
+    ("rejected", "short_ids", r"tool call ids? .{0,100}length (of )?9"),
+    ("rejected", "no_tool_role", r"roles must alternate"),
+    ("images_rejected", None, r"image (format|type|size|data)|(mime|media)[ _]?type|(unsupported|invalid) image\b"),
     (
         "images_rejected",
-        re.compile(
-            r"(image|vision|multi-?modal).{0,60}(not (\w+ )?(support|allow|accept|enabled)|unsupported|only supported)"
-            r"|(not (\w+ )?(support|allow|accept)|not a|unknown variant).{0,40}(image|vision|multi-?modal)",
-            re.I,
-        ),
+        "blind",
+        r"(image|vision|multi-?modal).{0,60}(not (\w+ )?(support|allow|accept|enabled)|unsupported|only supported)"
+        r"|(not (\w+ )?(support|allow|accept)|not a|unknown variant).{0,40}(image|vision|multi-?modal)",
+    ),
+    (
+        "images_rejected",
+        None,
+        r"\bimage|\bpdf\b|audio|(inline|file)_?data|content\[\]\.type|part type|unknown variant `file"
+        r"|(download|fetch).{0,40}(file|url)",
     ),
 )
+_BAD_KEY = re.compile(r"api[ _]key (is )?(not valid|invalid|expired)", re.IGNORECASE)
+# These go on to quote what the model wrote.
+_UNPARSED = ("error parsing tool call", "Failed to parse input at pos")
+# An error inside a stream has no status of its own, but its body mostly tells which it would have been.
+_STATUS = re.compile(r'"(?:code|status)":\s*"?([45]\d\d)\b')
+_STATUS_OF_TYPE = {
+    "overloaded_error": 529,
+    "rate_limit": 429,
+    "authentication_error": 401,
+    "invalid_request_error": 400,
+}
+_RETRY_DELAY = re.compile(r'"retryDelay":\s*"([\d.]+)s"')
+# A validator quotes the request from here on.
+_QUOTED_INPUT = re.compile(r"""["']input["']:.*""", re.DOTALL)
 
 
 class ModelError(GatewayError):
     status = 502
 
-    def __init__(self, fault: Fault, message: str, *, retry_after: float | None = None, window: int | None = None):
+    def __init__(
+        self,
+        fault: Fault,
+        message: str,
+        *,
+        retry_after: float | None = None,
+        window: int | None = None,
+        lesson: Lesson | None = None,
+    ) -> None:
         super().__init__(message, code=f"model_{fault}", retry_after=retry_after)
         self.fault: Fault = fault
         self.window = window
         """The real size of the window, where an overflow revealed it."""
+        self.lesson = lesson
+        self.media: frozenset[int] = frozenset()
+        """With `images_rejected`, the hashes of the attachments that were sent."""
         if fault == "timeout":
             self.status = 504
         elif fault == "overflow":
             self.status, self.code = 400, "context_length_exceeded"
 
 
-def classify(status: int | None, body: bytes, headers: Mapping[str, str] | None = None) -> ModelError:
-    """Read an error response, or with no status an error object inside a stream. The body counts before the status."""
+def classify(
+    status: int | None, body: bytes, headers: Mapping[str, str] | None = None, sent: bytes = b""
+) -> ModelError:
+    """Read an error response, or with no status an error object inside a stream. The body counts before the status.
+
+    Errors quote requests. So words that are in `sent` teach nothing: one user could else spoil the model for all.
+    """
     text = body.decode(errors="replace")
-    detail = " ".join(_message(body, text).split())[:_MAX_DETAIL]
+    detail = " ".join(_QUOTED_INPUT.sub("", _message(body, text)).split())[:_MAX_DETAIL]
     message = f"it answered {status}: {detail}".removesuffix(": ") if status else f"it reported an error: {detail}"
-    # A rate limit often speaks of too many tokens as well.
-    if status != 429 and (_OVERFLOW.search(detail) or "context_length_exceeded" in text or status == 413):
-        window = _WINDOW.search(text)
-        return ModelError("overflow", message, window=int(window[1]) if window else None)
-    if status in (400, 422, 500):
-        for fault, pattern in _REPAIRS:
-            if pattern.search(detail):
-                return ModelError(fault, message)
-    if status in (429, 503, 529):
-        return ModelError("busy", message, retry_after=_retry_after((headers or {}).get("Retry-After")))
-    if status is None or status >= 500 or status in (408, 409):
-        return ModelError("unreachable", message)
-    if status in (401, 403):
+    in_stream, status = status is None, status or _status_within(text)
+    if status == 401 or (status == 403 and not _OVERFLOW.search(detail)) or _BAD_KEY.match(detail):
         return ModelError("refused", f"it answered {status}; check its api_key")
+    if (status == 429 and '"insufficient_quota"' in text) or detail.startswith("Your credit balance is too low"):
+        return ModelError("refused", message)
+    if detail.startswith(_UNPARSED):
+        return ModelError("malformed", "its server could not parse the tool call that it wrote")
+    # A rate limit often speaks of too many tokens as well.
+    if status != 429 and (_OVERFLOW.search(detail) or '"context_length_exceeded"' in text or status == 413):
+        told = (int(found[1]) for found in _WINDOW.finditer(text) if found[0].encode() not in sent)
+        return ModelError("overflow", message, window=next((size for size in told if size >= _LEAST_WINDOW), None))
+    if status in (400, 422, 500) and not in_stream:
+        for fault, lesson, pattern in _COMPLAINTS:
+            if found := re.search(pattern, detail, re.IGNORECASE):
+                return ModelError(fault, message, lesson=None if found[0].encode() in sent else lesson)
+    if status in (429, 503, 529):
+        delay = _RETRY_DELAY.search(text)
+        wait = _retry_after((headers or {}).get("Retry-After") or (delay[1] if delay else None))
+        return ModelError("busy", message, retry_after=wait)
+    if status >= 500 or status in (408, 409):
+        return ModelError("unreachable", message)
     if status in (402, 404, 405) or status < 400:
         return ModelError("refused", f"{message}; check its url and model")
     return ModelError("rejected", message)
+
+
+def _status_within(text: str) -> int:
+    if found := _STATUS.search(text):
+        return int(found[1])
+    return next((status for kind, status in _STATUS_OF_TYPE.items() if f'"{kind}' in text), 500)
 
 
 def _message(body: bytes, text: str) -> str:

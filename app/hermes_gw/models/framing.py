@@ -64,3 +64,8 @@ class ServerSentEvents(Lines):
                     documents.append(document)
                 self._data = []
         return documents
+
+
+def events_or_whole(content_type: str) -> Framing:
+    """Some servers answer with one document even when they are asked to stream."""
+    return Whole() if content_type == "application/json" else ServerSentEvents()

@@ -3,15 +3,18 @@
 What every format may then rely on:
 - it starts with a user's message, and user and assistant alternate, counting an assistant's tool steps as one turn;
 - a message with tool calls is followed by one `tool` message per call, in the calls' order, each with one result;
-- after results comes an assistant's message, or the end;
+- after results comes an assistant's message, or the end; it ends with an assistant's only if the target takes that;
 - call ids are unique and, like tool names, of letters, digits, `_` and `-`; arguments are a JSON object;
 - no message is empty, no text is blank, and only a user's message holds images, files or foreign parts;
+- a message has a name only if the target takes it; otherwise its text says who wrote it;
 - reasoning and opaque fields are those that this model made, or that a client sent with its own history.
 """
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from itertools import groupby
+from operator import attrgetter
 
 import msgspec
 from msgspec.structs import replace
@@ -20,8 +23,13 @@ from hermes_gw.core.messages import File, Foreign, Image, Message, Part, Reasoni
 from hermes_gw.core.nesting import MAX_DEPTH, nested_deeper
 
 INTERRUPTED = "The call was interrupted; its outcome is unknown."
+UNSEEN_IMAGE = Text("[an image, which this model cannot see]")
+UNREAD_PART = Text("[an attachment, which this model cannot read]")
 _ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
+# Kimi's models read their own ids in this form, and call tools badly once they see another.
+_KIMI_ID = re.compile(r"functions\.[\w-]{1,64}:\d{1,9}")
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _NOT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _OBJECT = msgspec.json.Decoder(dict[str, object])
 
@@ -37,6 +45,10 @@ class Target(msgspec.Struct, frozen=True):
     tools: bool = True
     short_ids: bool = False
     reasoning: bool = True
+    names: bool = True
+    prefill: bool = True
+    unreadable: Collection[int] = ()
+    """The hashes of parts that its server has refused."""
 
 
 def parse_arguments(arguments: str) -> dict[str, object] | None:
@@ -48,58 +60,79 @@ def parse_arguments(arguments: str) -> dict[str, object] | None:
 
 
 def repair(messages: Sequence[Message], target: Target) -> list[Message]:
-    valid: list[Message] = []
+    mended: list[Message] = []
     used_ids: set[str] = set()
     for index, message in enumerate(messages):
         parts = message.parts
         if message.role == "tool":
             continue  # Each result is fetched by its call, below; one without a call is dropped.
         if len(parts) == 1 and type(parts[0]) is Text and parts[0].text and not parts[0].text.isspace():
-            _add(valid, message)
+            mended.append(message)
         elif message.role == "user":
-            _add(valid, replace(message, parts=_user_parts(parts, target)))
+            mended.append(replace(message, parts=_user_parts(parts, target)))
         else:
-            _add_step(valid, message, _results_after(messages, index), used_ids, target)
-    if not valid:
-        valid.append(said("user", "(empty message)"))
+            mended += _step(message, _results_after(messages, index), used_ids, target)
+    valid = _alternating(mended, target) or [said("user", "(empty message)")]
+    # Only a plain text that the caller put last is meant to be continued in mid-sentence.
+    if valid[-1].role == "assistant" and not (
+        target.prefill and messages[-1].role == "assistant" and not messages[-1].tool_calls
+    ):
+        valid.append(said("user", "(continue)"))
     return valid
 
 
-def _add(valid: list[Message], message: Message) -> None:
-    previous = valid[-1].role if valid else None
-    if previous == message.role:
-        parts = valid[-1].parts + message.parts
-        # Reasoning must lead a message, and stands only for the message that it was made for.
-        own = [part for part in message.parts if isinstance(part, Reasoning)]
-        valid[-1] = replace(message, parts=(*own, *(part for part in parts if not isinstance(part, Reasoning))))
-        return
-    if previous is None and message.role == "assistant":
-        valid.append(said("user", "(start of the conversation)"))
-    elif previous == "tool" and message.role == "user":
-        valid.append(said("assistant", "(no answer was given)"))
-    valid.append(message)
+def _alternating(messages: list[Message], target: Target) -> list[Message]:
+    valid: list[Message] = []
+    for role, group in groupby(messages, attrgetter("role")):
+        if role == "tool":
+            valid += group
+            continue
+        if not valid and role == "assistant":
+            valid.append(said("user", "(start of the conversation)"))
+        elif valid and valid[-1].role == "tool" and role == "user":
+            valid.append(said("assistant", "(no answer was given)"))
+        run = list(group)
+        valid.append(run[0] if len(run) == 1 and not run[0].name else _merged(run, target))
+    return valid
+
+
+def _merged(run: list[Message], target: Target) -> Message:
+    last = run[-1]
+    named = target.names and _NAME.fullmatch(last.name or "") and all(message.name == last.name for message in run)
+    # Reasoning must lead a message, and stands only for the message that it was made for.
+    parts: list[Part] = [part for part in last.parts if isinstance(part, Reasoning)]
+    for message in run:
+        if message.name and not named and message.role == "user":
+            parts.append(Text(f"[from {message.name}]"))
+        parts += (part for part in message.parts if not isinstance(part, Reasoning))
+    return replace(last, parts=tuple(parts), name=last.name if named else None)
 
 
 def _user_parts(parts: Sequence[Part], target: Target) -> tuple[Part, ...]:
     kept: list[Part] = []
     for part in parts:
+        refused = bool(target.unreadable) and hash(part) in target.unreadable
         if isinstance(part, Image):
-            kept.append(part if target.vision else Text("[an image, which this model cannot see]"))
+            kept.append(part if target.vision and not refused else UNSEEN_IMAGE)
         elif isinstance(part, File):
-            kept.append(_file(part, target))
-        elif isinstance(part, Foreign) or (isinstance(part, Text) and part.text.strip()):
+            kept.append(_file(part, target.vision and not refused))
+        elif isinstance(part, Foreign):
+            kept.append(UNREAD_PART if refused else part)
+        elif isinstance(part, Text) and part.text.strip():
             kept.append(part)
     return tuple(kept) or (Text("(empty message)"),)
 
 
-def _file(file: File, target: Target) -> Part:
+def _file(file: File, takes_pdf: bool) -> Part:
     """Text is quoted, since every model reads that. Only a PDF stays a file."""
-    if file.media_type == "application/pdf" and target.vision:
-        return file
+    if file.media_type == "application/pdf":
+        return file if takes_pdf else unread(file)
     text = file.text
-    if text is None:
-        return Text(f"[the file {file.name} ({file.media_type}), which this model cannot read]")
-    return Text(f"[the file {file.name}]\n{text}")
+    return unread(file) if text is None else Text(f"[the file {file.name}]\n{text}")
+
+
+def unread(file: File) -> Text:
+    return Text(f"[the file {file.name} ({file.media_type}), which this model cannot read]")
 
 
 def _results_after(messages: Sequence[Message], index: int) -> list[ToolResult]:
@@ -111,9 +144,7 @@ def _results_after(messages: Sequence[Message], index: int) -> list[ToolResult]:
     return results
 
 
-def _add_step(
-    valid: list[Message], message: Message, results: list[ToolResult], used_ids: set[str], target: Target
-) -> None:
+def _step(message: Message, results: list[ToolResult], used_ids: set[str], target: Target) -> list[Message]:
     thoughts = [
         part
         for part in message.parts
@@ -132,19 +163,20 @@ def _add_step(
         answers.append(ToolResult(call.id, call.name, result.text if result.text.strip() else "(no output)", result.ok))
     if calls and not target.tools:
         notes = [Text(f"[called {c.name} with {c.arguments}: {a.text}]") for c, a in zip(calls, answers, strict=True)]
-        _add(valid, replace(message, parts=(*texts, *notes)))
-    elif texts or calls:
-        _add(valid, replace(message, parts=(*thoughts, *texts, *calls)))
-        valid.extend(Message("tool", (answer,)) for answer in answers)
+        return [replace(message, parts=(*texts, *notes))]
+    if not texts and not calls:
+        return []
+    return [replace(message, parts=(*thoughts, *texts, *calls)), *(Message("tool", (answer,)) for answer in answers)]
 
 
 def _valid_call(call: ToolCall, used_ids: set[str], target: Target) -> ToolCall:
-    id = call.id
+    id, form = call.id, _SHORT_ID if target.short_ids else _ID
     # A new id depends only on what precedes it, so the prompt's prefix stays the same from turn to turn.
-    while id in used_ids or not (_SHORT_ID if target.short_ids else _ID).fullmatch(id):
+    while id in used_ids or not (form.fullmatch(id) or (call.origin == target.name and _KIMI_ID.fullmatch(id))):
         id = hashlib.sha256(f"{id}/{len(used_ids)}".encode()).hexdigest()[:9]
     used_ids.add(id)
     name = _NOT_IN_NAME.sub("_", call.name)[:64] or "unnamed"
     arguments = call.arguments if parse_arguments(call.arguments) is not None else "{}"
-    opaque = call.opaque if target.reasoning and call.origin in (target.name, None) else None
+    own = target.reasoning and call.origin in (target.name, None)
+    opaque = call.opaque if own and call.opaque and parse_arguments(call.opaque) else None
     return ToolCall(id, name, arguments, opaque, call.origin)

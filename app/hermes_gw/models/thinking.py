@@ -1,7 +1,7 @@
 """Separates reasoning that a model writes between tags from its answer, as the text streams in.
 
 Only a tag at the very start opens reasoning, so tags that an answer quotes survive. A closing tag with no opening one
-means that the chat template opened it; that counts only outside code.
+means that the chat template opened it; that counts only outside code, and not where prose quotes the tag.
 """
 
 import re
@@ -14,16 +14,19 @@ _CLOSING = re.compile(r"</(?:\w{1,16}:)?think(?:ing)?>", re.IGNORECASE)
 _MAY_BE_TAG = re.compile(r"</?[\w:]{0,26}\Z")
 _NOTABLE = re.compile(rf"`+|~~~+|<(?:\w{{1,16}}:)?think(?:ing)?>|{_CLOSING.pattern}", re.IGNORECASE)
 _LONGEST_TAG = 30
+_BEFORE_A_QUOTE = " \"'(*“‘「（"
 
 
 class ThinkSplitter:
     """Feed it text; read `answer` and `reasoning`, which grow. `answer` is emptied if it proves to be reasoning."""
 
-    def __init__(self, starts_in_reasoning: bool) -> None:
+    def __init__(self, starts_in_reasoning: bool, *, may_be_unopened: bool = True) -> None:
         self.answer: list[str] = []
         self.reasoning: list[str] = []
         self.found_unopened = False
+        self.presumed_wrongly = False
         self._presumed = starts_in_reasoning
+        self._may_be_unopened = may_be_unopened
         self._step: Callable[[str], None] = self._at_start
         self._closing = _CLOSING
         self._held = ""
@@ -35,7 +38,7 @@ class ThinkSplitter:
 
     def reasoning_came_apart(self) -> None:
         """The server separates reasoning itself, so what it calls the answer does not start inside any."""
-        self._presumed = False
+        self._presumed = self._may_be_unopened = False
 
     def close(self, complete: bool) -> None:
         held, self._held = self._held, ""
@@ -44,7 +47,7 @@ class ThinkSplitter:
         elif self._presumed and complete:
             # It never closed the reasoning that we took it to be in: there was none.
             self.answer += [*self.reasoning, held]
-            self.reasoning = []
+            self.reasoning, self.presumed_wrongly = [], True
         else:
             self.reasoning.append(held)
 
@@ -82,17 +85,22 @@ class ThinkSplitter:
                 mark = found[0]
                 if mark[0] != "<":
                     self._code_mark = "" if mark == self._code_mark else self._code_mark or mark
-                elif not self._code_mark:
+                elif not self._code_mark and (mark[1] != "/" or self._closes_reasoning(text, found.start())):
                     self._at_tag(text, found)
                     return
         self.answer.append(text)
+
+    def _closes_reasoning(self, text: str, at: int) -> bool:
+        before = text[at - 1] if at else next((piece[-1] for piece in reversed(self.answer) if piece), "")
+        # With nothing before it, the tag is what a server's own parser left behind.
+        return not before or (self._may_be_unopened and before not in _BEFORE_A_QUOTE)
 
     def _at_tag(self, text: str, tag: re.Match[str]) -> None:
         held, self._held = self._held, ""
         if tag[0][1] == "/":
             self.reasoning += [*self.answer, text[: tag.start()]]
             self.answer.clear()
-            self.found_unopened = True
+            self.found_unopened = self._may_be_unopened
             self._step = self._after_reasoning
             self._step(text[tag.end() :] + held)
         else:  # The answer names the opening tag, so a closing one after it is its words too.

@@ -18,13 +18,19 @@ class Watchdog:
     def __enter__(self) -> "Watchdog":
         task = asyncio.current_task()
         assert task is not None
-        self._task = task
+        self._task, self._cancelling = task, task.cancelling()
         self._arm()
         return self
 
     def feed(self) -> None:
         self.fed = True
         self._deadline = self._loop.time() + self._idle
+
+    def hurry(self, seconds: float) -> None:
+        """From now on, wait no longer than this."""
+        self._deadline = min(self._deadline, self._loop.time() + seconds)
+        self._timer.cancel()
+        self._arm()
 
     def _arm(self) -> None:
         # It wakes at least once per idle period, since a feed can bring the deadline nearer.
@@ -39,5 +45,5 @@ class Watchdog:
 
     def __exit__(self, kind: type[BaseException] | None, error: object, trace: TracebackType | None) -> None:
         self._timer.cancel()
-        if self._barked and self._task.uncancel() == 0 and kind is asyncio.CancelledError:
+        if self._barked and self._task.uncancel() <= self._cancelling and kind is asyncio.CancelledError:
             raise TimeoutError from None

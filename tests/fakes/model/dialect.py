@@ -62,13 +62,16 @@ class Output(bytes):
 
 
 class Dialect:
-    """A subclass has `routes`, `check`, `prompt`, `overflow`, `error`, `stream`, `whole` and `embedded`."""
+    """A subclass has `routes`, `key`, `describe`, `error`, `check`, `prompt`, `fit`, `stream`, `ending` and `whole`."""
 
     base_path = ""
     stream_type = "text/event-stream"
 
     def __init__(self, fake):
         self.fake = fake
+
+    def wrong_key(self):
+        return Refusal("Incorrect API key provided", 401)
 
     def streams(self, request, body):
         return body.get("stream", False)

@@ -105,7 +105,7 @@ class OpenAI(Dialect):
             require(call.get("extra_content") == _signed(signature), "Function call is missing a thought_signature.")
 
     def _check_template(self, messages):
-        """Both templates count the user's messages and the answers. Mistral's passes over tool steps; Gemma's has none."""
+        """Both templates count messages. Mistral's passes over tool steps; Gemma's knows of none."""
         if self.fake.template == "gemma":
             require(messages[0]["role"] not in _SYSTEM, "System role not supported")
             counted = messages

@@ -10,11 +10,14 @@ from aiohttp import web
 
 from hermes_gw import tokens
 from hermes_gw.core.messages import Usage
+from tests.fakes.model.anthropic import Anthropic
 from tests.fakes.model.dialect import Answer, Call, Output, Refusal
+from tests.fakes.model.gemini import Gemini
+from tests.fakes.model.ollama import Ollama
 from tests.fakes.model.openai import OpenAI
 from tests.fakes.model.script import COUNTED, Fail, Raw, Say
 
-DIALECTS = {"openai": OpenAI}
+DIALECTS = {"openai": OpenAI, "anthropic": Anthropic, "gemini": Gemini, "ollama": Ollama}
 
 
 class FakeModel:
@@ -72,7 +75,7 @@ class FakeModel:
     async def _refusals(self, request, handler):
         try:
             if self.key and self.dialect.key(request) != self.key:
-                raise Refusal("Incorrect API key provided", 401)
+                raise self.dialect.wrong_key()
             return await handler(request)
         except Refusal as refusal:
             self.refused.append(str(refusal))

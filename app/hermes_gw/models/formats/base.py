@@ -1,26 +1,16 @@
 """What a wire format must do. A format turns values into values: it opens no socket and reads no clock."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 from msgspec import Struct
 from yarl import URL
 
+from hermes_gw.core.messages import Usage
 from hermes_gw.models.builder import ReplyBuilder
 from hermes_gw.models.framing import Framing
 from hermes_gw.models.request import Embeddings, Request, Wire
-
-
-class Rendering(Struct, frozen=True):
-    """What is known of the model at the time of a call."""
-
-    window: int
-    room: int
-    """Tokens left in the window for the answer. A limit in the request's parameters has been clamped to it."""
-    pad_reasoning: bool = False
-    """The server wants reasoning on every message with a tool call, if need be an empty one."""
-    reasoning_dropped: bool = False
-    """The server rejected old reasoning, so the messages hold none."""
+from hermes_gw.models.settings import ModelSettings
 
 
 class Facts(Struct, frozen=True):
@@ -30,7 +20,40 @@ class Facts(Struct, frozen=True):
     vision: bool | None = None
     slots: int | None = None
     names: tuple[str, ...] = ()
-    """Every model that it serves."""
+    """Every model that it serves, where one question tells."""
+    tools: bool | None = None
+    max_output: int | None = None
+    thinking: frozenset[str] | None = None
+    """The ways to think that it takes, in the format's own words. Empty if it cannot think."""
+
+
+class Rendering(Struct, frozen=True):
+    """What is known of the model at the time of a call."""
+
+    window: int
+    room: int
+    """Tokens left in the window for the answer. A limit in the request's parameters has been clamped to it."""
+    pad_reasoning: bool = False
+    """The server wants reasoning on every message of the assistant, if need be an empty one."""
+    pad_signatures: bool = False
+    """The server wants a thought signature on every step, if need be the one that stands for none."""
+    facts: Facts = Facts()
+
+
+class Habits(Struct, frozen=True):
+    """What holds for every server of a format."""
+
+    names: bool = False
+    """A message can carry its author's name."""
+    prefill: bool = False
+    """A request may end with the assistant's message."""
+    raw_models: bool = False
+    """It serves open models, whose reasoning tags and silently shortened prompts may reach the gateway."""
+    needs_facts: bool = True
+    """Requests depend on more facts than the window, so the server is asked even when that is configured."""
+    steps_need_tools: bool = False
+    """Past tool calls are refused in a request that offers no tools."""
+    embedding_batch: int = 2048
 
 
 class Question(Struct, frozen=True):
@@ -41,13 +64,17 @@ class Question(Struct, frozen=True):
 
 
 class Format(Protocol):
-    """One configured model's wire format. Made by calling its row of `FORMATS` with the settings and the URL."""
+    """One configured model's wire format."""
 
+    habits: ClassVar[Habits]
     headers: dict[str, str]
     """For every request: content type, credentials, version. The operator's own headers are added to them."""
     chat_url: URL
-    framing: Callable[[], Framing]
-    """How a streamed reply is cut into documents. A reply of type `application/json` is one document."""
+
+    def __init__(self, settings: ModelSettings, url: URL) -> None: ...
+
+    def framing(self, content_type: str) -> Framing:
+        """How a reply of this type is cut into documents."""
 
     def render(self, request: Request, rendering: Rendering) -> Wire:
         """The request's messages have been through `repair`. Send no parameter that it lacks, unless the API needs it.
@@ -73,3 +100,24 @@ class Format(Protocol):
 
     def embeddings(self, answer: bytes) -> Embeddings:
         """The vectors in the order of the texts."""
+
+
+def under(base: URL, *path: str) -> URL:
+    """The query stays: Azure names its version there."""
+    return base.joinpath(*path).with_query(base.query)
+
+
+def root(url: URL, *endings: str) -> str:
+    """The path without the given endings, since an operator may paste a whole route as well as its base."""
+    path = url.path.rstrip("/")
+    for ending in endings:
+        path = path.removesuffix(ending)
+    return path
+
+
+def buckets(prompt: int, cached: int, written: int, output: int) -> Usage | None:
+    """Usage from a prompt's count that includes what the cache read and wrote. All zeros mean that nobody counted."""
+    prompt, output = max(0, prompt), max(0, output)
+    cached = min(prompt, max(0, cached))
+    written = min(prompt - cached, max(0, written))
+    return Usage(prompt - cached - written, cached, written, output) if prompt or output else None

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 from msgspec import Raw, Struct
@@ -21,10 +21,14 @@ from hermes_gw.core.messages import (
     ToolResult,
     Usage,
 )
+from hermes_gw.core.tools import ToolSpec
 from hermes_gw.models.builder import CallDraft, ReplyBuilder
 from hermes_gw.models.errors import classify
-from hermes_gw.models.formats.base import Facts, Question, Rendering
-from hermes_gw.models.framing import Framing, ServerSentEvents
+from hermes_gw.models.formats.base import Facts, Habits, Question, Rendering, buckets, root, under
+from hermes_gw.models.formats.schemas import tool_schema
+from hermes_gw.models.formats.translation import UNSIGNED, thought_signature
+from hermes_gw.models.framing import Framing, events_or_whole
+from hermes_gw.models.repair import parse_arguments
 from hermes_gw.models.request import Embeddings, Request, Wire, compose
 from hermes_gw.models.settings import ModelSettings
 
@@ -50,8 +54,13 @@ class _Call(Struct, gc=False):
     extra_content: dict[str, Any] | None = None
 
 
+class _Typed(Struct):
+    text: str = ""
+    thinking: "str | list[_Typed]" = ""
+
+
 class _Delta(Struct, gc=False):
-    content: str | list[dict[str, Any]] | None = None
+    content: str | list[_Typed] | None = None
     refusal: str | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
@@ -63,6 +72,7 @@ class _Logprobs(Struct, gc=False):
 
 
 class _Choice(Struct, gc=False):
+    index: int | None = None
     delta: _Delta | None = None
     message: _Delta | None = None
     finish_reason: str | None = None
@@ -83,12 +93,12 @@ class _Usage(Struct, gc=False):
     prompt_cache_hit_tokens: int | None = None  # DeepSeek
 
     def buckets(self) -> Usage | None:
-        prompt, details = max(0, self.prompt_tokens or 0), self.prompt_tokens_details or _PromptDetails()
+        prompt, details = self.prompt_tokens or 0, self.prompt_tokens_details or _PromptDetails()
+        cached = details.cached_tokens or self.prompt_cache_hit_tokens or 0
+        written = details.cache_write_tokens or details.cache_creation_input_tokens or 0
         # Some servers count reasoning in the total alone.
-        output = max(0, self.completion_tokens or 0, (self.total_tokens or 0) - prompt)
-        cached = min(prompt, max(0, details.cached_tokens or self.prompt_cache_hit_tokens or 0))
-        written = min(prompt - cached, max(0, details.cache_write_tokens or details.cache_creation_input_tokens or 0))
-        return Usage(prompt - cached - written, cached, written, output) if prompt or output else None
+        output = max(self.completion_tokens or 0, (self.total_tokens or 0) - prompt if prompt else 0)
+        return buckets(prompt, cached, written, output)
 
 
 class _Chunk(Struct, gc=False):
@@ -110,8 +120,13 @@ class _Listed(Struct):
     context_window: int | None = None
 
 
+class _Described(Struct):
+    capabilities: list[str] | None = None
+
+
 class _Listing(Struct):
     data: list[_Listed]
+    models: list[_Described] = []  # llama.cpp
 
 
 class _Vector(Struct):
@@ -128,12 +143,12 @@ _decode_chunk = msgspec.json.Decoder(_Chunk).decode
 
 
 class OpenAI:
+    habits: ClassVar[Habits] = Habits(names=True, prefill=True, raw_models=True, needs_facts=False)
+
     def __init__(self, settings: ModelSettings, url: URL) -> None:
         self._settings = settings
-        path = url.path.rstrip("/").removesuffix("/chat/completions")
-        self._base = url.with_path(path or "/v1", keep_query=True)
-        self.chat_url = self._at("chat/completions")
-        self.framing: Callable[[], Framing] = ServerSentEvents
+        self._base = url.with_path(root(url, "/chat/completions", "/embeddings") or "/v1", keep_query=True)
+        self.chat_url = under(self._base, "chat/completions")
         self.headers = {"Content-Type": "application/json"}
         if settings.api_key and "api-version" in url.query:  # Azure's deployments
             self.headers["api-key"] = str(settings.api_key)
@@ -144,39 +159,42 @@ class OpenAI:
         if quirks.stream and "stream_options" not in quirks.drop_parameters:
             self._streaming["stream_options"] = {"include_usage": True}
 
-    def _at(self, path: str) -> URL:
-        return (self._base / path).with_query(self._base.query)
+    def framing(self, content_type: str) -> Framing:
+        return events_or_whole(content_type)
 
     def render(self, request: Request, rendering: Rendering) -> Wire:
         system = {"role": self._settings.quirks.system_role, "content": request.instructions}
-        tools = [{"type": "function", "function": tool} for tool in request.tools]
+        fields = request.parameters.fields()
+        fields.pop("stream_options", None)
         return compose(
             "messages",
-            [_message(message, rendering.pad_reasoning) for message in request.messages],
-            {**request.parameters.fields(), "model": self._settings.served_as, **self._streaming},
+            [_message(message, rendering) for message in request.messages],
+            {**fields, "model": self._settings.served_as, **self._streaming},
             system_message=system if request.instructions else None,
-            tool_fields={"tools": tools} if tools else None,
+            tool_fields={"tools": [_tool(tool) for tool in request.tools]} if request.tools else None,
         )
 
     def parser(self, reply: ReplyBuilder) -> Callable[[bytes], bool]:
         return _Parser(reply).feed
 
     def probe(self) -> Question:
-        return Question(self._at("models"))
+        return Question(under(self._base, "models"))
 
     def facts(self, answer: bytes) -> Facts:
-        listed = msgspec.json.decode(answer, type=_Listing).data
-        names = tuple(model.id for model in listed)
+        listing = msgspec.json.decode(answer, type=_Listing)
+        names = tuple(model.id for model in listing.data)
+        able = listing.models[0].capabilities if len(listing.models) == 1 else None
         # A server with one model answers under any name.
-        for model in listed:
-            if model.id == self._settings.served_as or len(listed) == 1:
+        for model in listing.data:
+            if model.id == self._settings.served_as or len(names) == 1:
                 served = model.meta.n_ctx if model.meta else None
-                return Facts(served or model.max_model_len or model.context_length or model.context_window, names=names)
+                window = served or model.max_model_len or model.context_length or model.context_window
+                return Facts(window, None if able is None else "multimodal" in able, names=names)
         return Facts(names=names)
 
     def embed(self, texts: Sequence[str], dimensions: int | None) -> Question:
         body = {"model": self._settings.served_as, "input": texts, "encoding_format": "float"}
-        return Question(self._at("embeddings"), body | ({"dimensions": dimensions} if dimensions else {}))
+        return Question(under(self._base, "embeddings"), body | ({"dimensions": dimensions} if dimensions else {}))
 
     def embeddings(self, answer: bytes) -> Embeddings:
         reply = msgspec.json.decode(answer, type=_Vectors)
@@ -184,7 +202,12 @@ class OpenAI:
         return Embeddings(vectors, reply.usage.buckets() if reply.usage else None)
 
 
-def _message(message: Message, pad_reasoning: bool) -> dict[str, Any]:
+def _tool(tool: ToolSpec) -> dict[str, Any]:
+    function = {"name": tool.name, "description": tool.description, "parameters": tool_schema(tool.parameters)}
+    return {"type": "function", "function": function | ({} if tool.strict is None else {"strict": tool.strict})}
+
+
+def _message(message: Message, rendering: Rendering) -> dict[str, Any]:
     parts = message.parts
     first = parts[0]
     if isinstance(first, ToolResult):
@@ -198,10 +221,13 @@ def _message(message: Message, pad_reasoning: bool) -> dict[str, Any]:
         encoded["content"] = message.text
         if calls := message.tool_calls:
             encoded["tool_calls"] = [encode_call(call) for call in calls]
-        thoughts = [part.text for part in parts if isinstance(part, Reasoning)]
-        if calls and (thoughts or pad_reasoning):
-            # A padding is a space: some servers take an empty text for a missing one.
-            encoded["reasoning_content"] = "".join(thoughts) if thoughts else " "
+            if rendering.pad_signatures and not thought_signature(calls[0].opaque):
+                encoded["tool_calls"][0]["extra_content"] = {"google": {"thought_signature": UNSIGNED}}
+            if thoughts := [part.text for part in parts if isinstance(part, Reasoning)]:
+                encoded["reasoning_content"] = "".join(thoughts)
+    if rendering.pad_reasoning and message.role == "assistant":
+        # A padding is a space: some servers take an empty text for a missing one.
+        encoded["reasoning_content"] = "".join(part.text for part in parts if isinstance(part, Reasoning)) or " "
     if message.name:
         encoded["name"] = message.name
     return encoded
@@ -229,15 +255,15 @@ class _Parser:
 
     def feed(self, document: bytes) -> bool:
         if document == b"[DONE]":
+            self._reply.ended = True
             return False
         chunk, reply = _decode_chunk(document), self._reply
         if chunk.error or chunk.object == "error":
             raise classify(None, document)
         if chunk.usage is not None:
             reply.usage = chunk.usage.buckets() or reply.usage
-        if not chunk.choices:
+        if not chunk.choices or (choice := chunk.choices[0]).index:
             return False
-        choice = chunk.choices[0]
         if choice.finish_reason and choice.finish_reason not in _BROKEN_OFF:
             reply.finish = _FINISH.get(choice.finish_reason, "stop")
         elif choice.message is not None and choice.delta is None and not choice.finish_reason:
@@ -248,12 +274,15 @@ class _Parser:
         delta = choice.delta or choice.message
         if delta is None:
             return False
-        thought = delta.reasoning if delta.reasoning_content is None else delta.reasoning_content
+        thought = delta.reasoning_content or delta.reasoning
+        if thought is None:
+            thought = delta.reasoning_content
+        text = delta.content or delta.refusal
+        if isinstance(text, list):  # Mistral's typed parts.
+            thought = "".join(_text_of(part.thinking) for part in text) or thought
+            text = _text_of(text)
         if thought is not None:
             reply.reasoning(thought)
-        text = delta.content or delta.refusal
-        if isinstance(text, list):
-            text = "".join(str(part.get("text", "")) for part in text)
         if text:
             reply.text(text)
         for call in delta.tool_calls or ():
@@ -261,43 +290,47 @@ class _Parser:
         return bool(text or thought or delta.tool_calls)
 
     def _call(self, call: _Call, whole: bool) -> None:
-        """Servers omit the index, reuse it, or repeat id and name on every chunk; so neither alone is trusted."""
         function = call.function or _Function()
-        at_index = None if call.index is None else self._by_index.get(call.index)
-        if whole or (function.name and call.index is not None and at_index is None):
-            draft = None
-        elif call.id and function.name:
-            draft = (
-                at_index
-                if at_index is not None and (at_index.id == call.id or not at_index.name)
-                else self._by_id.get(call.id)
-            )
-        elif call.index is not None:
-            draft = at_index or self._by_id.get(call.id or "")
-        else:
-            draft = self._by_id.get(call.id or "") or (self._reply.calls[-1] if self._reply.calls else None)
-        if draft is not None and function.name and not call.id and _is_whole(draft):
-            draft = None
+        name, arguments = function.name or "", function.arguments
+        if not isinstance(arguments, str):
+            arguments = "" if arguments is None else msgspec.json.encode(arguments).decode()
+        draft = None if whole else self._continued(call, name)
+        if draft is not None and arguments.lstrip().startswith("{") and _is_whole(draft):
+            held = "".join(draft.arguments)
+            if (held == "{}" and not name) or (held == arguments and call.id == draft.id):
+                draft.arguments.clear()  # A placeholder is filled in, or the finished call is said again.
+            else:
+                name, draft = name or draft.name, None
         if draft is None:
-            draft = self._reply.call(call.id, function.name or "")
-        draft.name = draft.name or function.name or ""
+            draft = self._reply.call(call.id, name)
+        draft.name = draft.name or name
         if call.id:
             self._by_id[call.id] = draft
         if call.index is not None:
             self._by_index[call.index] = draft
-        if isinstance(function.arguments, str):
-            draft.arguments.append(function.arguments)
-        elif function.arguments is not None:
-            draft.arguments.append(msgspec.json.encode(function.arguments).decode())
+        if arguments:
+            draft.arguments.append(arguments)
         if call.extra_content:
             draft.opaque = msgspec.json.encode(call.extra_content).decode()
 
+    def _continued(self, call: _Call, name: str) -> CallDraft | None:
+        """Servers omit the index, reuse it, or repeat id and name on every chunk; so neither alone is trusted."""
+        by_id = self._by_id.get(call.id or "")
+        if call.index is None:
+            draft = by_id or (self._reply.calls[-1] if self._reply.calls else None)
+        else:
+            draft = self._by_index.get(call.index) or (None if name else by_id)
+        if draft is None or not name or not draft.name:
+            return draft
+        if call.id and call.id != draft.id:
+            draft = by_id
+        return draft if draft is not None and draft.name == name else None
+
+
+def _text_of(content: str | list[_Typed]) -> str:
+    return content if isinstance(content, str) else "".join(part.text for part in content)
+
 
 def _is_whole(draft: CallDraft) -> bool:
-    if not draft.arguments or not draft.arguments[-1].rstrip().endswith("}"):
-        return False
-    try:
-        msgspec.json.decode("".join(draft.arguments), type=Raw)
-    except msgspec.DecodeError:
-        return False
-    return True
+    ends = draft.arguments and draft.arguments[-1].rstrip().endswith("}")
+    return bool(ends) and parse_arguments("".join(draft.arguments)) is not None
