@@ -9,6 +9,8 @@ class GatewayError(Exception):
         super().__init__(message)
         self.message = message
         self.retry_after = retry_after
+        self.about: dict[str, str] = {}
+        """Ids that the caller needs to go on, such as the session in which a failed turn's message lies."""
         if code is not None:
             self.code = code
 

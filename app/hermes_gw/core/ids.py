@@ -5,6 +5,7 @@ import re
 import time
 import zlib
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 Clock = Callable[[], int]
@@ -26,6 +27,10 @@ class SessionOrigin(NamedTuple):
 
 def now() -> int:
     return time.time_ns() // 1_000_000
+
+
+def moment(at: int) -> datetime:
+    return datetime.fromtimestamp(at / 1000, UTC)
 
 
 def channel_code(channel: str) -> int:

@@ -1,6 +1,7 @@
 """The journal: every lasting change is an event appended to a named stream, and every table is derived from events."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from hashlib import sha256
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from msgspec import Struct
@@ -19,6 +20,10 @@ class Event(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 E = TypeVar("E", bound=Event)
+
+
+def digest_of(data: bytes) -> bytes:
+    return sha256(data).digest()[:16]
 
 
 class Piece(Struct, frozen=True, gc=False):
@@ -96,11 +101,23 @@ class Journal(Protocol):
     async def freeze(self, stream: str, except_versions: Collection[int]) -> None:
         """Move the stream's bodies and pieces to cold storage. Reading them works as before."""
 
-    async def drop(self, streams: Sequence[tuple[str, int]]) -> None:
-        """Forget claims that have expired: each stream goes whole, if it is still at the given version."""
+    async def expire_claims(self, prefix: str, unused_since: int) -> None:
+        """Forget the streams under a prefix that have had no event since the given time. They have no projections."""
 
     async def expire_pieces(self, scope_prefix: str, unused_since: int) -> None:
         """Destroy the pieces under these scopes that no event has used since the given time."""
 
     async def scrub(self) -> None:
         """Remove from disk the last traces of what was destroyed."""
+
+    async def check_writable(self) -> None:
+        """Make a real write, or raise StorageError."""
+
+    async def verify(self) -> "Verdict":
+        """Check every hash chain, body and piece, and that the projections are what the events give."""
+
+
+class Verdict(Struct, frozen=True):
+    events: int
+    streams: int
+    problems: list[str]

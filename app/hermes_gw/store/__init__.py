@@ -1,0 +1,1 @@
+"""SQLite: the one writer, the local journal and its migrations."""

@@ -1,0 +1,74 @@
+"""Opening the database: every pragma is here. One connection writes and checkpoints; all others are read-only."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from hermes_gw.core.errors import StorageError
+from hermes_gw.store.migrations import APPLICATION_ID
+
+
+@contextmanager
+def translated(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        raise storage_error(error, path) from error
+    except OSError as error:
+        raise StorageError(f"Cannot open {path}: {error.strerror}.") from error
+
+
+def storage_error(error: sqlite3.Error, path: Path) -> StorageError:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    if code == sqlite3.SQLITE_FULL or (code == sqlite3.SQLITE_IOERR and not os.statvfs(path.parent).f_bavail):
+        return StorageError(
+            "The gateway's disk is full. What was stored before is safe.", code="disk_full", retry_after=5
+        )
+    if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        return StorageError(f"{path.name} is damaged or no database ({error}). Restore it from a backup.")
+    return StorageError(f"Cannot use {path.name}: {error}.")
+
+
+def refuse_unknown(path: Path, newest_format: int) -> None:
+    """Look at an existing file without changing a byte of it."""
+    if not path.exists() or not path.stat().st_size:
+        return
+    # Even a read-only connection creates a log beside the file, unless told that there is none.
+    mode = "mode=ro" if path.with_name(f"{path.name}-wal").exists() else "immutable=1"
+    with closing(sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True)) as connection:
+        (application,) = connection.execute("PRAGMA application_id").fetchone()
+        (version,) = connection.execute("PRAGMA user_version").fetchone()
+        if version > newest_format:
+            raise StorageError(
+                f"{path} was written by a newer release (format {version}; this one reads up to {newest_format}). "
+                "It was not changed. Run the newer release."
+            )
+        if application != APPLICATION_ID and connection.execute("SELECT 1 FROM sqlite_master").fetchone():
+            raise StorageError(f"{path} is another program's database. It was not changed.")
+
+
+def open_writer(path: Path) -> sqlite3.Connection:
+    if not path.exists():
+        path.touch(mode=0o600)  # SQLite gives its log the same mode.
+    connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False, timeout=1)
+    try:
+        for pragma in (
+            "journal_mode = WAL",
+            "synchronous = FULL",
+            "secure_delete = ON",
+            "wal_autocheckpoint = 4000",
+            "journal_size_limit = 33554432",
+            "cache_size = -8000",
+            "temp_store = MEMORY",
+        ):
+            connection.execute(f"PRAGMA {pragma}")
+    except sqlite3.Error:
+        connection.close()
+        raise
+    return connection
+
+
+def open_reader(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, isolation_level=None, check_same_thread=False)

@@ -1,0 +1,168 @@
+"""The journal of a single box, on one SQLite file."""
+
+import asyncio
+import sqlite3
+import zlib
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import aiosqlite
+import msgspec
+
+from hermes_gw.core.errors import StorageError
+from hermes_gw.core.ids import Clock
+from hermes_gw.core.journal import Entry, Record, StreamKind, Verdict
+from hermes_gw.store.chain import SALT_BYTES
+from hermes_gw.store.connections import open_reader, open_writer, refuse_unknown, storage_error, translated
+from hermes_gw.store.kinds import HEADER_COLUMNS, Kinds
+from hermes_gw.store.migrations import MIGRATIONS, Migration, migrate
+from hermes_gw.store.slots import content
+from hermes_gw.store.tables import Tables, unpack
+from hermes_gw.store.verify import verify
+from hermes_gw.store.writer import Writer
+
+# An append above this size is written off the loop.
+_HEAVY_BYTES = 256 * 1024
+# Housekeeping takes this many rows to a transaction, so that turns do not wait long behind it.
+_BATCH = 200
+_EVENTS = (
+    f"SELECT {HEADER_COLUMNS}, digest, data FROM events LEFT JOIN slots ON slots.id = events.slot WHERE stream = ?"
+)
+
+
+class LocalJournal:
+    """Implements `core.journal.Journal`. Made by `open_journal`."""
+
+    def __init__(
+        self,
+        path: Path,
+        kinds: Kinds,
+        clock: Clock,
+        tables: Tables,
+        writer: Writer,
+        point_reader: sqlite3.Connection,
+        stream_reader: aiosqlite.Connection,
+        slow_reader: aiosqlite.Connection,
+    ) -> None:
+        self._path = path
+        self._kinds = kinds
+        self._clock = clock
+        self._tables = tables
+        self._writer = writer
+        self._point_reader = point_reader
+        self._stream_reader = stream_reader
+        self._slow_reader = slow_reader
+
+    @property
+    def waiting(self) -> int:
+        return self._writer.waiting
+
+    async def append(self, stream: str, expected_version: int, entries: Sequence[Entry]) -> list[Record[Any]]:
+        size = 0
+        for entry in entries:
+            size += _HEAVY_BYTES if entry.event.erases else len(entry.body or b"")
+            for piece in entry.pieces:
+                size += len(piece.data)
+        job = partial(self._tables.append, stream, expected_version, entries, self._clock())
+        return await self._writer.submit(job, heavy=size >= _HEAVY_BYTES)
+
+    async def read(self, stream: str, after: int = 0) -> list[Record[Any]]:
+        rows = await self._fetch(self._stream_reader, f"{_EVENTS} AND version > ? ORDER BY version", (stream, after))
+        cold: dict[int, bytes] = {}
+        if any(digest is not None and slot is None for *_, digest, slot in rows):
+            packs = "SELECT data FROM packs JOIN slots ON id = slot WHERE stream = ?"
+            for (pack,) in await self._fetch(self._stream_reader, packs, (stream,)):
+                try:
+                    cold |= await asyncio.to_thread(unpack, pack)
+                except (zlib.error, msgspec.DecodeError) as error:
+                    raise StorageError(f"The cold storage of {stream} is damaged. Run `hermes-gw verify`.") from error
+        return [self._record(row, cold.get(row[1])) for row in rows]
+
+    def record(self, stream: str, version: int | None = None) -> Record[Any] | None:
+        if version is None:
+            rows = self.lookup(f"{_EVENTS} ORDER BY version DESC LIMIT 1", (stream,))
+        else:
+            rows = self.lookup(f"{_EVENTS} AND version = ?", (stream, version))
+        return self._record(rows[0], None) if rows else None
+
+    def _record(self, row: Sequence[Any], cold: bytes | None) -> Record[Any]:
+        salted = cold if row[-1] is None else content(row[-1])
+        return self._kinds.record(row, None if salted is None else salted[SALT_BYTES:])
+
+    def piece(self, scope: str, digest: bytes) -> bytes | None:
+        rows = self.lookup(
+            "SELECT data FROM pieces JOIN slots ON id = slot WHERE scope = ? AND digest = ?", (scope, digest)
+        )
+        return content(rows[0][0]) if rows else None
+
+    def lookup(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        try:
+            return self._point_reader.execute(sql, parameters).fetchall()
+        except sqlite3.Error as error:
+            raise storage_error(error, self._path) from error
+
+    async def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        return await self._fetch(self._slow_reader, sql, parameters)
+
+    async def _fetch(self, reader: aiosqlite.Connection, sql: str, parameters: Sequence[Any]) -> list[Any]:
+        with translated(self._path):
+            return list(await reader.execute_fetchall(sql, parameters))
+
+    async def freeze(self, stream: str, except_versions: Collection[int]) -> None:
+        await self._writer.submit(partial(self._tables.freeze, stream, except_versions), heavy=True)
+
+    async def expire_claims(self, prefix: str, unused_since: int) -> None:
+        sql = "SELECT stream FROM events WHERE stream BETWEEN ? AND ? GROUP BY stream HAVING max(at) < ?"
+        streams = [stream for (stream,) in await self.query(sql, (*_range(prefix), unused_since))]
+        for start in range(0, len(streams), _BATCH):
+            job = partial(self._tables.drop_claims, streams[start : start + _BATCH], unused_since)
+            await self._writer.submit(job, heavy=True)
+
+    async def expire_pieces(self, scope_prefix: str, unused_since: int) -> None:
+        sql = "SELECT scope, digest FROM pieces WHERE scope BETWEEN ? AND ? AND used < ?"
+        keys = await self.query(sql, (*_range(scope_prefix), unused_since))
+        for start in range(0, len(keys), _BATCH):
+            job = partial(self._tables.drop_pieces, keys[start : start + _BATCH], unused_since)
+            await self._writer.submit(job, heavy=True)
+
+    async def scrub(self) -> None:
+        await self._writer.scrub()
+
+    async def check_writable(self) -> None:
+        await self._writer.submit(partial(self._tables.note_write_check, self._clock()))
+
+    async def verify(self) -> Verdict:
+        return await asyncio.to_thread(verify, self._path, self._kinds)
+
+
+def _range(prefix: str) -> tuple[str, str]:
+    return prefix, prefix + "\U0010ffff"
+
+
+@asynccontextmanager
+async def open_journal(
+    path: Path, stream_kinds: Sequence[StreamKind], clock: Clock, migrations: Sequence[Migration] = MIGRATIONS
+) -> AsyncIterator[LocalJournal]:
+    """The caller holds the data directory's lock."""
+    kinds = Kinds(stream_kinds)
+    async with AsyncExitStack() as stack:
+        with translated(path):
+            refuse_unknown(path, len(migrations))
+            connection = stack.enter_context(closing(open_writer(path)))
+            connection.execute("BEGIN IMMEDIATE")
+            migrate(connection, migrations)
+            kinds.refresh(connection)
+            connection.commit()
+            tables = Tables(connection, kinds)
+            writer = Writer(connection, tables, path)
+            # It closes last, since the last connection to close is the one that folds the log into the file.
+            stack.push_async_callback(writer.close)
+            point_reader = stack.enter_context(closing(open_reader(path)))
+            # A report that takes seconds must not hold up the loading of a session.
+            stream_reader, slow_reader = [
+                await stack.enter_async_context(aiosqlite.Connection(partial(open_reader, path), 64)) for _ in range(2)
+            ]
+        yield LocalJournal(path, kinds, clock, tables, writer, point_reader, stream_reader, slow_reader)

@@ -1,0 +1,74 @@
+"""Reads each stream's events as its own kind, and keeps the tables derived from them."""
+
+import sqlite3
+from collections.abc import Collection, Iterator, Sequence
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+
+from hermes_gw.core.errors import StorageError
+from hermes_gw.core.journal import Projection, Record, StreamKind
+
+HEADER_COLUMNS = "stream, version, at, header, size"
+
+
+class Kinds:
+    def __init__(self, kinds: Sequence[StreamKind]) -> None:
+        self._decoders = {kind.prefix: msgspec.json.Decoder(kind.events) for kind in kinds}
+        self._projections = {kind.prefix: kind.projections for kind in kinds}
+        self.projections = [projection for kind in kinds for projection in kind.projections]
+
+    def projections_of(self, stream: str) -> tuple[Projection, ...]:
+        return self._projections[stream.partition("/")[0]]
+
+    def record(self, row: Sequence[Any], body: bytes | None = None) -> Record[Any]:
+        """From a row that starts with HEADER_COLUMNS."""
+        stream, version, at, header, size, *_ = row
+        try:
+            event = self._decoders[stream.partition("/")[0]].decode(header)
+        except (KeyError, TypeError, ValueError) as error:
+            raise StorageError(f"Event {version} of {stream} cannot be read. Run `hermes-gw verify`.") from error
+        return Record(stream, version, at, event, size, body)
+
+    def refresh(self, connection: sqlite3.Connection) -> None:
+        """Rebuild the projections whose definition is not the one that their tables were made by."""
+        stored = {name: (mark, tables) for name, mark, tables in connection.execute("SELECT * FROM projections")}
+        current = {projection.name: _fingerprint(projection) for projection in self.projections}
+        for name, (mark, tables) in stored.items():
+            if current.get(name) != mark:
+                for table in tables.split():
+                    connection.execute(f'DROP TABLE IF EXISTS "{table}"')
+                connection.execute("DELETE FROM projections WHERE name = ?", (name,))
+        stale = [p for p in self.projections if stored.get(p.name, ("",))[0] != current[p.name]]
+        for projection in stale:
+            tables = create(connection, projection)
+            connection.execute(
+                "INSERT INTO projections VALUES (?, ?, ?)",
+                (projection.name, current[projection.name], " ".join(tables)),
+            )
+        if stale:
+            for row in connection.execute(f"SELECT {HEADER_COLUMNS} FROM events ORDER BY seq"):
+                self.apply(connection, self.record(row), {projection.name for projection in stale})
+
+    def apply(self, connection: sqlite3.Connection, record: Record[Any], only: Collection[str] | None = None) -> None:
+        for projection in self.projections_of(record.stream):
+            if only is None or projection.name in only:
+                for sql, parameters in projection.apply(record):
+                    connection.execute(sql, parameters)
+
+
+def create(connection: sqlite3.Connection, projection: Projection) -> list[str]:
+    """Create a projection's tables, and name them."""
+    before = set(_tables(connection))
+    for statement in projection.schema:
+        connection.execute(statement)
+    return [table for table in _tables(connection) if table not in before]
+
+
+def _tables(connection: sqlite3.Connection) -> Iterator[str]:
+    return (name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'"))
+
+
+def _fingerprint(projection: Projection) -> str:
+    return sha256(" ".join((str(projection.revision), *" ".join(projection.schema).split())).encode()).hexdigest()

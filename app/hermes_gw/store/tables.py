@@ -1,0 +1,129 @@
+"""Every change to the journal's tables. All of it runs on the writer's connection, inside its transaction."""
+
+import sqlite3
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import msgspec
+
+from hermes_gw.core.errors import VersionConflict
+from hermes_gw.core.ids import HOUR
+from hermes_gw.core.journal import Entry, Piece, Record, digest_of
+from hermes_gw.store import chain
+from hermes_gw.store.kinds import Kinds
+from hermes_gw.store.slots import Slots, content, is_compressed
+
+# Bodies are compressed together, since each alone is too short to gain; a pack is closed at this size.
+_PACK_BYTES = 4 * 1024 * 1024
+
+_encode = msgspec.json.Encoder().encode
+_decode_pack = msgspec.msgpack.Decoder(dict[int, bytes]).decode
+
+
+def unpack(slot: bytes) -> dict[int, bytes]:
+    """A pack's salted bodies, by version."""
+    return _decode_pack(content(slot))
+
+
+class Tables:
+    def __init__(self, connection: sqlite3.Connection, kinds: Kinds) -> None:
+        self.slots = Slots(connection)
+        self.destroyed = True
+        """Whether the log may hold bytes that were destroyed. At start it may: the last run can have been killed."""
+        self._connection = connection
+        self._execute = connection.execute
+        self._kinds = kinds
+
+    def append(self, stream: str, expected: int, entries: Sequence[Entry], at: int) -> list[Record[Any]]:
+        """A conflict is raised before anything is changed, so the transaction can go on with other appends."""
+        execute = self._execute
+        head = execute("SELECT version, hash FROM events WHERE stream = ? ORDER BY version DESC LIMIT 1", (stream,))
+        version, link = head.fetchone() or (0, b"")
+        if version != expected:
+            raise VersionConflict(f"It has changed meanwhile: it is at version {version}, not {expected}.")
+        records = []
+        for entry in entries:
+            if entry.event.erases:
+                self._erase(stream)
+            version += 1
+            header, digest, slot, size = _encode(entry.event), None, None, 0
+            if entry.body is not None:
+                body = chain.salted(entry.body)
+                digest, slot, size = digest_of(body), self.slots.put(body), len(body)
+            for piece in entry.pieces:
+                size += self._keep(piece, at)
+            link = chain.link(link, stream, version, at, size, digest, header)
+            execute(
+                "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
+                (stream, version, at, header, digest, link, size, slot),
+            )
+            record = Record(stream, version, at, entry.event, size, entry.body)
+            self._kinds.apply(self._connection, record)
+            records.append(record)
+        return records
+
+    def _keep(self, piece: Piece, at: int) -> int:
+        """Store a piece unless it is there; the bytes that this adds."""
+        key = (piece.scope, piece.digest)
+        found = self._execute("SELECT used FROM pieces WHERE scope = ? AND digest = ?", key).fetchone()
+        # Its last use is noted by the hour, rounded up, so that a piece in steady use seldom costs a write.
+        used = -(-at // HOUR) * HOUR
+        if found is None:
+            self._execute("INSERT INTO pieces VALUES (?, ?, ?, ?)", (*key, self.slots.put(piece.data), used))
+            return len(piece.data)
+        if found[0] < used:
+            self._execute("UPDATE pieces SET used = ? WHERE scope = ? AND digest = ?", (used, *key))
+        return 0
+
+    def _erase(self, stream: str) -> None:
+        for table, column in (("events", "stream"), ("packs", "stream"), ("pieces", "scope")):
+            rows = self._execute(f"SELECT slot FROM {table} WHERE {column} = ? AND slot IS NOT NULL", (stream,))
+            self._release([slot for (slot,) in rows])
+        self._execute("UPDATE events SET slot = NULL WHERE stream = ?", (stream,))
+        self._execute("DELETE FROM packs WHERE stream = ?", (stream,))
+        self._execute("DELETE FROM pieces WHERE scope = ?", (stream,))
+
+    def _release(self, slots: Sequence[int]) -> None:
+        self.slots.release(slots)
+        self.destroyed |= bool(slots)
+
+    def _slot(self, slot: int) -> bytes:
+        data: bytes = self._execute("SELECT data FROM slots WHERE id = ?", (slot,)).fetchone()[0]
+        return data
+
+    def freeze(self, stream: str, except_versions: Collection[int]) -> None:
+        warm = self._execute("SELECT seq, version, slot FROM events WHERE stream = ? AND slot IS NOT NULL", (stream,))
+        rows = [row for row in warm if row[1] not in except_versions]
+        pack: dict[int, bytes] = {}
+        size = 0
+        for seq, version, slot in rows:
+            pack[version] = content(self._slot(slot))
+            size += len(pack[version])
+            self._release([slot])
+            self._execute("UPDATE events SET slot = NULL WHERE seq = ?", (seq,))
+            if size >= _PACK_BYTES or seq == rows[-1][0]:
+                packed = self.slots.put(msgspec.msgpack.encode(pack), compress=True)
+                self._execute("INSERT INTO packs VALUES (?, ?)", (stream, packed))
+                pack, size = {}, 0
+        for digest, slot in self._execute("SELECT digest, slot FROM pieces WHERE scope = ?", (stream,)).fetchall():
+            if not is_compressed(data := self._slot(slot)):
+                self._release([slot])
+                packed = self.slots.put(content(data), compress=True)
+                self._execute("UPDATE pieces SET slot = ? WHERE scope = ? AND digest = ?", (packed, stream, digest))
+
+    def drop_claims(self, streams: Sequence[str], unused_since: int) -> None:
+        for stream in streams:
+            if not self._execute(
+                "SELECT 1 FROM events WHERE stream = ? AND at >= ?", (stream, unused_since)
+            ).fetchone():
+                self._erase(stream)
+                self._execute("DELETE FROM events WHERE stream = ?", (stream,))
+
+    def drop_pieces(self, keys: Sequence[tuple[str, bytes]], unused_since: int) -> None:
+        where = "FROM pieces WHERE scope = ? AND digest = ? AND used < ?"
+        for key in keys:
+            self._release([slot for (slot,) in self._execute(f"SELECT slot {where}", (*key, unused_since))])
+            self._execute(f"DELETE {where}", (*key, unused_since))
+
+    def note_write_check(self, at: int) -> None:
+        self._execute("INSERT OR REPLACE INTO write_check VALUES (1, ?)", (at,))

@@ -1,0 +1,111 @@
+"""Finds damage and names it. It reads one snapshot, so the gateway can go on writing."""
+
+import sqlite3
+import zlib
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import groupby, islice, zip_longest
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from hermes_gw.core.errors import StorageError
+from hermes_gw.core.journal import Verdict, digest_of
+from hermes_gw.store import chain
+from hermes_gw.store.connections import open_reader
+from hermes_gw.store.kinds import HEADER_COLUMNS, Kinds, create
+from hermes_gw.store.slots import content
+from hermes_gw.store.tables import unpack
+
+MAX_PROBLEMS = 100
+
+
+def verify(path: Path, kinds: Kinds) -> Verdict:
+    events = streams = 0
+    problems: list[str] = []
+    with closing(open_reader(path)) as live:
+        try:
+            live.execute("BEGIN")
+            events, streams = live.execute("SELECT count(*), count(DISTINCT stream) FROM events").fetchone()
+            for check in (_file(live), _chains(live, kinds), _pieces(live), _projections(live, kinds)):
+                problems += islice(check, MAX_PROBLEMS - len(problems))
+        except sqlite3.DatabaseError as error:
+            problems.append(f"the database file is damaged: {error}")
+    return Verdict(events, streams, problems)
+
+
+def _file(live: sqlite3.Connection) -> Iterator[str]:
+    for (finding,) in live.execute("PRAGMA integrity_check"):
+        if finding != "ok":
+            yield f"the database file is damaged: {finding}"
+
+
+def _chains(live: sqlite3.Connection, kinds: Kinds) -> Iterator[str]:
+    rows = live.execute(
+        """SELECT stream, version, at, CAST(header AS BLOB), size, digest, hash, CAST(data AS BLOB)
+           FROM events LEFT JOIN slots ON slots.id = events.slot ORDER BY stream, version"""
+    )
+    for stream, events in groupby(rows, key=lambda row: row[0]):
+        yield from (f"{stream}: {problem}" for problem in _chain(live, kinds, stream, events))
+
+
+def _chain(live: sqlite3.Connection, kinds: Kinds, stream: str, events: Iterator[Any]) -> Iterator[str]:
+    cold: dict[int, bytes] = {}
+    for (slot,) in live.execute("SELECT data FROM packs JOIN slots ON id = slot WHERE stream = ?", (stream,)):
+        try:
+            cold |= {version: digest_of(body) for version, body in unpack(slot).items()}
+        except (zlib.error, msgspec.DecodeError, TypeError):
+            yield "its cold storage is damaged"
+    previous, expected = b"", 1
+    missing: list[int] = []
+    for row in events:
+        _, version, at, header, size, digest, link, slot = row
+        if version != expected:
+            yield f"event {expected} is missing"
+        elif link != chain.link(previous, stream, version, at, size, digest, header):
+            yield f"event {version} was altered"
+        previous, expected = link, version + 1
+        found = cold.get(version) if slot is None else _digest(slot)
+        if found is None and digest is not None:
+            missing.append(version)
+        elif found != digest:
+            yield f"the body of event {version} was altered"
+        try:
+            if kinds.record(row).event.erases:
+                missing.clear()
+        except StorageError:
+            yield f"event {version} cannot be read"
+    yield from (f"the body of event {version} is missing" for version in missing)
+
+
+def _digest(slot: bytes) -> bytes:
+    try:
+        return digest_of(content(slot))
+    except zlib.error:
+        return b""
+
+
+def _pieces(live: sqlite3.Connection) -> Iterator[str]:
+    rows = live.execute("SELECT scope, digest, CAST(data AS BLOB) FROM pieces LEFT JOIN slots ON id = slot")
+    for scope, digest, slot in rows:
+        if slot is None or _digest(slot) != digest:
+            yield f"{scope}: the piece {digest.hex()} was altered"
+
+
+def _projections(live: sqlite3.Connection, kinds: Kinds) -> Iterator[str]:
+    """This also finds a stream that lost its last events, which leaves its chain whole."""
+    with closing(sqlite3.connect("")) as rebuilt:
+        tables = [table for projection in kinds.projections for table in create(rebuilt, projection)]
+        try:
+            for row in live.execute(f"SELECT {HEADER_COLUMNS} FROM events ORDER BY seq"):
+                kinds.apply(rebuilt, kinds.record(row))
+        except StorageError:
+            return  # The check of the chains has named the event.
+        for table in tables:
+            columns = len(rebuilt.execute(f'PRAGMA table_info("{table}")').fetchall())
+            ordered = f'SELECT * FROM "{table}" ORDER BY {", ".join(str(n + 1) for n in range(columns))}'
+            for has, should in zip_longest(live.execute(ordered), rebuilt.execute(ordered)):
+                if has != should:
+                    yield f"the table {table} does not match the events, first at {(has or should)[0]}"
+                    break

@@ -1,0 +1,122 @@
+"""The one writer. Whatever is waiting goes into one transaction and shares one fsync."""
+
+import asyncio
+import sqlite3
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+from hermes_gw.core.errors import StorageError, VersionConflict
+from hermes_gw.store.connections import storage_error, translated
+from hermes_gw.store.tables import Tables
+
+T = TypeVar("T")
+_Job = tuple[Callable[[], Any], "asyncio.Future[Any]"]
+
+
+class Writer:
+    """A job is a function that changes tables. Its caller hears of it once it is on disk, or has been rolled back.
+
+    Light jobs run on the loop and only the commit goes to the thread: SQLite lets go of the interpreter's lock at
+    every statement, and winning it back from a busy loop costs far more than the statement.
+    """
+
+    def __init__(self, connection: sqlite3.Connection, tables: Tables, path: Path) -> None:
+        self._connection = connection
+        self._tables = tables
+        self._path = path
+        self._loop = asyncio.get_running_loop()
+        self._thread = ThreadPoolExecutor(1, "store")
+        self._light: list[_Job] = []
+        self._heavy: list[_Job] = []
+        self._scrubs: list[asyncio.Future[None]] = []
+        self._wake = asyncio.Event()
+        self._closing = False
+        self._task = asyncio.create_task(self._run())
+
+    @property
+    def waiting(self) -> int:
+        return len(self._light) + len(self._heavy)
+
+    def submit(self, job: Callable[[], T], *, heavy: bool = False) -> "asyncio.Future[T]":
+        """A heavy job gets the thread and a transaction of its own, so that its failure is nobody else's."""
+        if self._closing:
+            raise StorageError("The gateway is stopping.")
+        done: asyncio.Future[T] = self._loop.create_future()
+        (self._heavy if heavy else self._light).append((job, done))
+        self._wake.set()
+        return done
+
+    async def scrub(self) -> None:
+        """Empty the log, whose old pages hold what was overwritten. If a reader is in the way, the next call will."""
+        if self._tables.destroyed and not self._closing:
+            self._scrubs.append(done := self._loop.create_future())
+            self._wake.set()
+            await done
+
+    async def close(self) -> None:
+        self._closing = True
+        self._wake.set()
+        await self._task
+        await self._loop.run_in_executor(self._thread, self._connection.close)
+        self._thread.shutdown()
+
+    async def _run(self) -> None:
+        while self._light or self._heavy or self._scrubs or not self._closing:
+            if not (self._light or self._heavy or self._scrubs):
+                self._wake.clear()
+                await self._wake.wait()
+            if self._light:
+                batch, self._light = self._light, []
+                await self._transaction(batch, on_loop=True)
+            if self._heavy:
+                await self._transaction([self._heavy.pop(0)], on_loop=False)
+            if self._scrubs:
+                done = self._scrubs.pop()
+                (outcome,) = await asyncio.gather(
+                    self._loop.run_in_executor(self._thread, self._truncate_log), return_exceptions=True
+                )
+                _settle(done, outcome)
+
+    async def _transaction(self, batch: list[_Job], on_loop: bool) -> None:
+        try:
+            if on_loop:
+                outcomes = self._write(batch)
+            else:
+                outcomes = await self._loop.run_in_executor(self._thread, self._write, batch)
+            await self._loop.run_in_executor(self._thread, self._connection.commit)
+        except Exception as error:  # noqa: BLE001 - the transaction ends here, and each of its callers gets the error
+            failure = storage_error(error, self._path) if isinstance(error, sqlite3.Error) else error
+            outcomes = [failure] * len(batch)
+            await asyncio.gather(self._loop.run_in_executor(self._thread, self._roll_back), return_exceptions=True)
+        for (_, done), outcome in zip(batch, outcomes, strict=True):
+            _settle(done, outcome)
+
+    def _write(self, batch: list[_Job]) -> list[Any]:
+        self._connection.execute("BEGIN IMMEDIATE")
+        outcomes = []
+        for job, _ in batch:
+            try:
+                outcomes.append(job())
+            except VersionConflict as conflict:
+                outcomes.append(conflict)
+        return outcomes
+
+    def _roll_back(self) -> None:
+        self._connection.rollback()
+        self._tables.slots.reset()
+
+    def _truncate_log(self) -> None:
+        with translated(self._path):
+            (blocked, _, _) = self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        self._tables.destroyed = bool(blocked)
+
+
+def _settle(done: "asyncio.Future[Any]", outcome: object) -> None:
+    if done.cancelled():
+        return
+    if isinstance(outcome, BaseException):
+        done.set_exception(outcome)
+    else:
+        done.set_result(outcome)
