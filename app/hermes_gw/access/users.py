@@ -1,0 +1,189 @@
+"""Creating, listing and changing users and their keys."""
+
+import re
+import secrets
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from hashlib import sha256
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from hermes_gw.access import events as e
+from hermes_gw.access.roles import Roles
+from hermes_gw.core.errors import BadInput, Conflict, NotFound, VersionConflict
+from hermes_gw.core.ids import Clock, moment
+from hermes_gw.core.journal import Entry, Journal
+
+DEFAULT_ROLE = "user"
+FIRST_ADMIN = "admin"
+
+# No slash: that joins a front end's name to the names that it gives, which therefore can be nobody else's.
+_NAME = re.compile(r"\w[\w.@+ -]{0,99}(?<! )")
+_HEADER = re.compile(r"[A-Za-z0-9-]{1,100}")
+
+
+class User(Struct, frozen=True):
+    name: str
+    roles: tuple[str, ...]
+    disabled: bool
+    created_at: datetime
+
+
+class Key(Struct, frozen=True):
+    id: str
+    user: str
+    roles: tuple[str, ...]
+    kind: e.KeyKind
+    user_header: str | None
+    status: Literal["active", "expired", "revoked"]
+    created_at: datetime
+    expires_at: datetime | None
+
+
+def new_secret() -> str:
+    return f"hgw_{secrets.token_hex(24)}"
+
+
+def key_hash(secret: str) -> str:
+    """A key is 192 random bits, so a fast hash is enough: there is nothing to guess from."""
+    return sha256(secret.encode()).hexdigest()
+
+
+def _user(row: Sequence[Any]) -> User:
+    return User(row[0], tuple(row[1].split()), bool(row[2]), moment(row[3]))
+
+
+class Users:
+    def __init__(self, journal: Journal, clock: Clock, roles: Roles) -> None:
+        self.journal = journal
+        self.clock = clock
+        self.roles = roles
+        self.changes = 0
+        """Rises with every change that can take a right away. What was looked up before is stale."""
+
+    def configure(self, roles: Roles) -> None:
+        self.roles = roles
+        self.changes += 1
+
+    def find(self, name: str) -> User | None:
+        return self._find(name)[0]
+
+    def _find(self, name: str) -> tuple[User | None, int]:
+        rows = self.journal.lookup(
+            "SELECT name, roles, disabled, created_at, version FROM users WHERE id = ?", (e.user_id(name),)
+        )
+        return (_user(rows[0]), rows[0][4]) if rows else (None, 0)
+
+    def any_key(self) -> bool:
+        return bool(self.journal.lookup("SELECT 1 FROM keys LIMIT 1"))
+
+    async def count(self) -> int:
+        return int((await self.journal.query("SELECT count(*) FROM users"))[0][0])
+
+    async def list_users(self, after: str, limit: int) -> list[User]:
+        sql = "SELECT name, roles, disabled, created_at FROM users WHERE id > ? ORDER BY id LIMIT ?"
+        return [_user(row) for row in await self.journal.query(sql, (e.user_id(after), limit))]
+
+    async def list_keys(self, user: str | None, after: str, limit: int) -> list[Key]:
+        where = "(?1 IS NULL OR user = ?1) AND keys.id > ?2 ORDER BY keys.id LIMIT ?3"
+        return await self._keys(where, (user and e.user_id(user), after, limit))
+
+    async def key(self, id: str) -> Key:
+        keys = await self._keys("keys.id = ?", (id,))
+        if not keys:
+            raise NotFound("There is no key with that id. `hermes-gw keys list` shows the ids.")
+        return keys[0]
+
+    async def _keys(self, where: str, parameters: Sequence[Any]) -> list[Key]:
+        rows = await self.journal.query(
+            f"""SELECT keys.id, name, coalesce(role, roles), kind, user_header, revoked, keys.created_at, expires_at
+                FROM keys JOIN users ON users.id = user WHERE {where}""",
+            parameters,
+        )
+        keys = []
+        for id, name, roles, kind, header, revoked, created, expires in rows:
+            expired = expires is not None and expires <= self.clock()
+            status: Any = "revoked" if revoked else "expired" if expired else "active"
+            keys.append(
+                Key(id, name, tuple(roles.split()), kind, header, status, moment(created), expires and moment(expires))
+            )
+        return keys
+
+    async def create_key(
+        self,
+        name: str,
+        secret: str,
+        *,
+        role: str | None = None,
+        personal: bool = False,
+        user_header: str | None = None,
+        expires_at: int | None = None,
+    ) -> Key:
+        """A new user gets the role. For one who exists, it is this key's alone: no other key gains or loses by it."""
+        self.roles.check([role] if role is not None else [])
+        if personal and user_header:
+            raise BadInput("A key is either personal or a front end's, not both.")
+        if user_header is not None and not _HEADER.fullmatch(user_header):
+            raise BadInput("`user_header` must be the name of an HTTP header, such as X-OpenWebUI-User-Email.")
+        kind: e.KeyKind = "front_end" if user_header else "personal" if personal else "shared"
+        id = secrets.token_hex(6)
+
+        def decide(user: User | None) -> list[e.UserEvent]:
+            own_role = role if user is not None and user.roles != (role,) else None
+            key = e.KeyCreated(id, key_hash(secret), kind, own_role, user_header, expires_at)
+            return [key] if user else [self._new_user(name, (role or DEFAULT_ROLE,)), key]
+
+        await self._change(name, decide)
+        return await self.key(id)
+
+    async def revoke_key(self, id: str) -> Key:
+        """By its id, or by the key itself, which may be all that is known of one that has leaked."""
+        found = self.journal.lookup("SELECT id FROM keys WHERE hash = ?", (key_hash(id),))
+        key = await self.key(found[0][0] if found else id)
+        await self._change(key.user, lambda user: [e.KeyRevoked(key.id)])
+        return await self.key(key.id)
+
+    async def create(self, name: str, roles: tuple[str, ...] | None) -> User:
+        self.roles.check(roles or ())
+
+        def decide(user: User | None) -> list[e.UserEvent]:
+            if user is not None:
+                raise Conflict(f"There is already a user {user.name!r}.")
+            return [self._new_user(name, roles or (DEFAULT_ROLE,))]
+
+        return await self._change(name, decide)
+
+    async def update(self, name: str, roles: tuple[str, ...] | None, disabled: bool | None) -> User:
+        self.roles.check(roles or ())
+
+        def decide(user: User | None) -> list[e.UserEvent]:
+            if user is None:
+                raise NotFound(f"There is no user {name[:100]!r}.")
+            events: list[e.UserEvent] = [e.RolesSet(roles)] if roles else []
+            return events if disabled is None else [*events, e.DisabledSet(disabled)]
+
+        return await self._change(name, decide)
+
+    async def meet(self, name: str) -> User:
+        """A person whom a front end names. With no roles of their own, they follow the front end's key."""
+        return await self._change(name, lambda user: [] if user else [e.UserCreated(name, ())])
+
+    def _new_user(self, name: str, roles: tuple[str, ...]) -> e.UserCreated:
+        if not _NAME.fullmatch(name):
+            raise BadInput("A user's name is 1 to 100 letters, digits, spaces or any of _ . @ + -")
+        return e.UserCreated(name, roles)
+
+    async def _change(self, name: str, decide: Callable[[User | None], Sequence[e.UserEvent]]) -> User:
+        while True:
+            user, version = self._find(name)
+            events = decide(user)
+            try:
+                if events:
+                    await self.journal.append(f"{e.PREFIX}/{e.user_id(name)}", version, [Entry(x) for x in events])
+            except VersionConflict:
+                continue
+            finally:
+                self.changes += any(not isinstance(event, e.UserCreated | e.KeyCreated) for event in events)
+            if user := self.find(name):
+                return user

@@ -1,0 +1,120 @@
+"""What a user does to a session besides talking in it. Each is one more version; none destroys anything."""
+
+import os
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from hermes_gw.core.errors import BadInput, Conflict, NotFound
+from hermes_gw.core.journal import Entry
+from hermes_gw.core.messages import File, Image, Message, Origin, Text
+from hermes_gw.sessions import events as e
+from hermes_gw.sessions.repository import Sessions, no_such_session
+from hermes_gw.sessions.session import Session
+
+_TOPIC_LENGTH = 60
+
+
+def message_id() -> str:
+    return os.urandom(8).hex()
+
+
+def topic_of(messages: Sequence[Message]) -> str:
+    """Until someone sets one, a session's topic is how its first message starts."""
+    text = next((message.text for message in messages if message.role == "user"), "")
+    words = " ".join(text[: 4 * _TOPIC_LENGTH].split())
+    return words if len(words) <= _TOPIC_LENGTH else words[: _TOPIC_LENGTH - 1] + "…"
+
+
+def check_version(session: Session, version: int) -> None:
+    if not 0 <= version <= session.version:
+        raise BadInput(f"The session has no version {version}; its newest is {session.version}.")
+
+
+def _check_at_rest(session: Session) -> None:
+    if session.erased or session.status == "deleted":
+        raise no_such_session()
+    if session.open_turns:
+        raise Conflict("A turn is running in the session. Wait for it, or stop it.", code="turn_running")
+
+
+def _without_spend(message: Message) -> Message:
+    return replace(message, usage=None, latency_ms=None)
+
+
+async def create(sessions: Sessions, created: e.Created, labels: e.Labels) -> Session:
+    session = sessions.blank(created.channel)
+    await sessions.append(session, e.entry(created, labels))
+    return session
+
+
+async def label(
+    sessions: Sessions, session: Session, topic: str | None, tags: tuple[str, ...] | None, important: bool | None
+) -> None:
+    def decide() -> list[Entry]:
+        labels = e.Labels(
+            session.labels.topic if topic is None else topic, session.labels.tags if tags is None else tags
+        )
+        event = e.Labelled(session.important if important is None else important)
+        return [] if (labels, event.important) == (session.labels, session.important) else [e.entry(event, labels)]
+
+    await sessions.change(session, decide)
+
+
+async def roll_back(sessions: Sessions, session: Session, version: int) -> None:
+    def decide() -> list[Entry]:
+        check_version(session, version)
+        _check_at_rest(session)
+        return [e.entry(e.RolledBack(version))]
+
+    await sessions.change(session, decide)
+
+
+async def fork(sessions: Sessions, parent: Session, version: int) -> Session:
+    """The fork holds its own copy, so it outlives its parent."""
+    check_version(parent, version)
+    view = parent.views[version]
+    copy = e.Copy(tuple(map(_without_spend, parent.messages(version))), view.summary, view.summarised, view.shortened)
+    created = replace(parent.created, parent=parent.id, parent_version=version)
+    session = sessions.blank(created.channel)
+    await sessions.append(session, e.entry(created, parent.labels), e.entry(e.Copied(parent.id), copy))
+    return session
+
+
+async def share(sessions: Sessions, source: Session, target: Session, message_ids: Sequence[str]) -> None:
+    """Copy what the chosen messages say, in the order of the conversation. Tool calls and reasoning stay behind."""
+    if source.created.user != target.created.user:
+        raise no_such_session()
+    if source is target:
+        raise BadInput("Messages are shared into another session, not into their own.")
+    wanted = set(message_ids)
+    chosen = [message for message in source.messages() if message.id in wanted]
+    if unknown := wanted - {message.id for message in chosen}:
+        raise NotFound(f"The session has no message {min(unknown)[:40]!r}.")
+    copies = []
+    for message in chosen:
+        parts = tuple(part for part in message.parts if isinstance(part, Text | Image | File))
+        if message.role == "tool":
+            message, parts = replace(message, role="user"), (Text(message.text),)
+        if not parts:
+            raise BadInput(f"Message {message.id} holds only tool calls, which cannot be shared.")
+        copies.append(
+            replace(_without_spend(message), id=message_id(), parts=parts, origin=Origin(source.id, message.id))
+        )
+
+    def decide() -> list[Entry]:
+        _check_at_rest(target)
+        return [e.entry(e.Copied(source.id), e.Copy(tuple(copies)))]
+
+    await sessions.change(target, decide)
+
+
+async def set_status(sessions: Sessions, session: Session, status: e.Status, *, only_from: Sequence[e.Status]) -> None:
+    """From any other status it changes nothing, so asking twice is harmless."""
+
+    def decide() -> list[Entry]:
+        if session.erased:
+            raise no_such_session()
+        return [e.entry(e.StatusChanged(status))] if session.status in only_from else []
+
+    await sessions.change(session, decide)

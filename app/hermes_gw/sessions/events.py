@@ -1,0 +1,256 @@
+"""What can happen to a session. Each header is followed by the body that it carries.
+
+All of it is stored: a field may be added with a default, and none may change its meaning.
+"""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from hermes_gw.core.delivery import ReplyAddress
+from hermes_gw.core.errors import StorageError
+from hermes_gw.core.journal import Entry, Event, Piece, Record
+from hermes_gw.core.messages import NO_USAGE, Message, Usage
+
+PREFIX = "session"
+
+Kind = Literal["kept", "call"]
+"""The gateway keeps the history, or it is one call whose client does."""
+Status = Literal["active", "paused", "archived", "deleted"]
+Outcome = Literal["answered", "failed", "stopped"]
+Purpose = Literal["answer", "summary", "embedding"]
+Tier = Literal["shorten", "summarise", "condense"]
+
+
+class Body(Struct, frozen=True, omit_defaults=True, gc=False):
+    pass
+
+
+class Labels(Body, frozen=True):
+    topic: str = ""
+    tags: tuple[str, ...] = ()
+
+
+class Created(Event, frozen=True, tag="created"):
+    """Body: Labels, or none."""
+
+    user: str
+    agent: str
+    channel: str
+    kind: Kind = "kept"
+    parent: str | None = None
+    parent_version: int | None = None
+
+
+class Labelled(Event, frozen=True, tag="labelled"):
+    """Body: Labels."""
+
+    important: bool = False
+
+
+class Payer(Struct, frozen=True, array_like=True, gc=False):
+    """Whom a turn is counted against."""
+
+    user: str
+    agent: str
+    channel: str
+
+
+class Accepted(Event, frozen=True, tag="accepted"):
+    """A message is safe. Unless `started`, it waits for the turns before it and is not yet in the transcript."""
+
+    turn: str
+    payer: Payer
+    key_id: str = ""
+    started: bool = True
+    reply_to: ReplyAddress | None = None
+    degraded: bool = False
+    personal: bool = True
+
+
+class Input(Body, frozen=True):
+    messages: tuple[Message, ...]
+    options: bytes | None = None
+    """The digest of a piece that holds what the client asked for besides: instructions, tools, parameters."""
+
+
+class Started(Event, frozen=True, tag="started"):
+    turn: str
+
+
+class Resumed(Event, frozen=True, tag="resumed"):
+    """The gateway stopped during this turn, and takes it up again."""
+
+    turn: str
+
+
+class ModelCalled(Event, frozen=True, tag="model_called"):
+    """One attempt, whatever came of it."""
+
+    turn: str
+    payer: Payer
+    model: str
+    began: int
+    duration_ms: int
+    usage: Usage = NO_USAGE
+    cost_usd: float | None = None
+    purpose: Purpose = "answer"
+    outcome: str = "ok"
+    """`ok`, `stopped`, or the fault."""
+    estimated: bool = False
+    """The provider reported no usage, so it is the gateway's count."""
+    counted: int = 0
+    """The gateway's own count of the prompt."""
+    first_token_ms: int | None = None
+    route: str = ""
+    """Why this model was chosen."""
+    reasoning_dropped: bool = False
+
+
+class Prompt(Struct, frozen=True, array_like=True, gc=False):
+    """The exact request: the first `keep` segments of the last answer's prompt in this stream, and then `add`."""
+
+    keep: int
+    add: list[bytes]
+
+
+class Call(Body, frozen=True):
+    prompt: Prompt | None = None
+    message: Message | None = None
+    """Enters the transcript."""
+    unused: Message | None = None
+    """What the model wrote that does not: a summary, or a reply that broke off."""
+    error: str | None = None
+
+
+class ToolStarted(Event, frozen=True, tag="tool_started"):
+    turn: str
+    payer: Payer
+    tool: str
+    call: int
+    """Its place among the calls of the model's message."""
+
+
+class ToolFinished(Event, frozen=True, tag="tool_finished"):
+    """Body: Output. A call that was refused has this event alone, and names no tool that does not exist."""
+
+    turn: str
+    tool: str
+    call: int
+    ok: bool
+    duration_ms: int = 0
+
+
+class Output(Body, frozen=True):
+    message: Message
+
+
+class Ended(Event, frozen=True, tag="ended"):
+    """With `deliver`, this is also the answer's entry in the outbox."""
+
+    turn: str
+    payer: Payer
+    outcome: Outcome
+    model: str | None = None
+    status: int = 200
+    code: str | None = None
+    retry_after: float | None = None
+    deliver: ReplyAddress | None = None
+
+
+class Ending(Body, frozen=True):
+    error: str | None = None
+    notices: tuple[str, ...] = ()
+
+
+class Delivered(Event, frozen=True, tag="delivered"):
+    turn: str
+    ok: bool = True
+    """False when it waited too long and was given up."""
+
+
+class Compressed(Event, frozen=True, tag="compressed"):
+    """Body: Summary, unless the tier is `shorten`. Positions count the visible messages."""
+
+    tier: Tier
+    position: int
+    tokens_before: int
+    tokens_after: int
+
+
+class Summary(Body, frozen=True):
+    text: str
+    tokens: int
+
+
+class RolledBack(Event, frozen=True, tag="rolled_back"):
+    to: int
+
+
+class Copied(Event, frozen=True, tag="copied"):
+    """Messages from another session, by a fork or a share."""
+
+    source: str
+
+
+class Copy(Body, frozen=True):
+    messages: tuple[Message, ...]
+    summary: Summary | None = None
+    summarised: int = 0
+    shortened: int = 0
+
+
+class StatusChanged(Event, frozen=True, tag="status_changed"):
+    status: Status
+
+
+class Erased(Event, frozen=True, tag="erased"):
+    erases: ClassVar[bool] = True
+
+
+SessionEvent = (
+    Created
+    | Labelled
+    | Accepted
+    | Started
+    | Resumed
+    | ModelCalled
+    | ToolStarted
+    | ToolFinished
+    | Ended
+    | Delivered
+    | Compressed
+    | RolledBack
+    | Copied
+    | StatusChanged
+    | Erased
+)
+
+B = TypeVar("B", bound=Body)
+
+_encode = msgspec.msgpack.Encoder().encode
+_DECODERS: dict[type, Callable[[bytes], Any]] = {
+    kind: msgspec.msgpack.Decoder(kind).decode for kind in (Labels, Input, Call, Output, Ending, Summary, Copy)
+}
+
+
+def stream_of(session_id: str) -> str:
+    return f"{PREFIX}/{session_id}"
+
+
+def session_of(stream: str) -> str:
+    return stream[len(PREFIX) + 1 :]
+
+
+def entry(event: SessionEvent, body: Body | None = None, pieces: tuple[Piece, ...] = ()) -> Entry:
+    return Entry(event, None if body is None else _encode(body), pieces)
+
+
+def body_of(record: Record[Any], kind: type[B]) -> B:
+    try:
+        body: B = _DECODERS[kind](record.body or b"")
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise StorageError(f"Event {record.version} of {record.stream} is damaged. Run `hermes-gw verify`.") from error
+    return body

@@ -1,0 +1,88 @@
+"""What time does to a session: idle, archived, expiring, deleted, erased."""
+
+from collections.abc import Awaitable, Callable
+from typing import Literal
+
+from hermes_gw.core.errors import StorageError
+from hermes_gw.core.ids import DAY
+from hermes_gw.core.journal import Entry
+from hermes_gw.sessions import events as e
+from hermes_gw.sessions.prompts import CALLS_SCOPE
+from hermes_gw.sessions.repository import Sessions
+from hermes_gw.sessions.session import Session
+from hermes_gw.sessions.settings import SessionSettings
+
+ShownStatus = Literal["active", "idle", "paused", "expiring", "archived", "deleted"]
+
+_LONGEST_WARNING = 7 * DAY
+
+
+def shown_status(status: e.Status, active_at: int, now: int, settings: SessionSettings) -> ShownStatus:
+    """Idle and expiring follow from the time, so no event marks them."""
+    quiet, retention = now - active_at, settings.retention
+    if status in ("deleted", "paused"):
+        return status
+    if retention and quiet >= retention.ms - min(retention.ms // 10, _LONGEST_WARNING):
+        return "expiring"
+    return "idle" if status == "active" and quiet >= settings.idle_after.ms else status
+
+
+def sweep_interval(settings: SessionSettings) -> float:
+    """Seconds. A step comes late by at most a quarter of its period, or five minutes."""
+    periods = (settings.archive_after, settings.retention, settings.undo_delete, settings.call_retention)
+    return max(0.2, min(300, *(period / 4 for period in periods if period is not None)))
+
+
+async def sweep(sessions: Sessions) -> list[StorageError]:
+    """Take every session that is due a step further. One that is damaged is reported, and holds up no other."""
+    settings, journal, now = sessions.settings, sessions.journal, sessions.clock()
+    failures = []
+
+    async def each(where: str, since: int, step: Callable[[Sessions, str, int], Awaitable[None]]) -> None:
+        for (id,) in await journal.query(f"SELECT id FROM sessions WHERE {where} <= ?", (since,)):
+            try:
+                await step(sessions, id, since)
+            except StorageError as error:
+                failures.append(error)
+
+    if settings.retention is not None:
+        await each("kind = 'kept' AND status != 'deleted' AND active_at", now - settings.retention.ms, _expire)
+    await each("status = 'deleted' AND status_at", now - settings.undo_delete.ms, _erase_deleted)
+    if settings.call_retention is not None:
+        await each("kind = 'call' AND active_at", now - settings.call_retention.ms, _erase_call)
+        await journal.expire_pieces(CALLS_SCOPE, now - settings.call_retention.ms)
+    if settings.archive_after is not None:
+        await each("kind = 'kept' AND status = 'active' AND active_at", now - settings.archive_after.ms, _archive)
+    await journal.scrub()
+    return failures
+
+
+async def _step(sessions: Sessions, id: str, event: e.SessionEvent, still_due: Callable[[Session], bool]) -> None:
+    """The session may have been used since the query, so it is looked at again under its lock."""
+    session = await sessions.load(id)
+
+    def decide() -> list[Entry]:
+        return [e.entry(event)] if not session.erased and not session.open_turns and still_due(session) else []
+
+    await sessions.change(session, decide)
+    sessions.cool(session)
+
+
+async def _expire(sessions: Sessions, id: str, since: int) -> None:
+    await _step(sessions, id, e.StatusChanged("deleted"), lambda s: s.status != "deleted" and s.active_at <= since)
+
+
+async def _erase_deleted(sessions: Sessions, id: str, since: int) -> None:
+    await _step(sessions, id, e.Erased(), lambda s: s.status == "deleted" and s.status_at <= since)
+
+
+async def _erase_call(sessions: Sessions, id: str, since: int) -> None:
+    await _step(sessions, id, e.Erased(), lambda s: s.active_at <= since)
+
+
+async def _archive(sessions: Sessions, id: str, since: int) -> None:
+    session = await sessions.load(id)
+    # Freezing comes first: after a crash between the two, the next sweep finds the session again.
+    # The labels stay warm, since listings read them.
+    await sessions.journal.freeze(session.stream, (session.labels_version,))
+    await _step(sessions, id, e.StatusChanged("archived"), lambda s: s.status == "active" and s.active_at <= since)

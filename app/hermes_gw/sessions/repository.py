@@ -1,0 +1,147 @@
+"""Loads sessions and appends to them. At any time there is one object per session, and it equals its stream."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from weakref import WeakValueDictionary
+
+from cachetools import LRUCache
+
+from hermes_gw.core import ids
+from hermes_gw.core.errors import NotFound, VersionConflict
+from hermes_gw.core.identity import Identity
+from hermes_gw.core.journal import Entry, Journal, Record
+from hermes_gw.sessions.events import Erased, SessionEvent
+from hermes_gw.sessions.session import Session
+from hermes_gw.sessions.settings import SessionSettings
+
+# The cache hears of a session's growth in steps of this size, not at every event.
+_WEIGHT_STEP = 16 * 1024
+
+
+def _weight(session: Session) -> int:
+    return (session.weight // _WEIGHT_STEP + 1) * _WEIGHT_STEP
+
+
+def no_such_session() -> NotFound:
+    return NotFound("There is no such session.")
+
+
+class Sessions:
+    def __init__(self, journal: Journal, clock: ids.Clock, settings: SessionSettings, node: int = 0) -> None:
+        self.journal = journal
+        self.clock = clock
+        self.settings = settings
+        self.on_growth: Callable[[str, int], None] = lambda user, size: None
+        """Told of the bytes that each append adds to a user's storage."""
+        self._node = node
+        self._live: WeakValueDictionary[str, Session] = WeakValueDictionary()
+        self._hot: LRUCache[str, Session] = LRUCache(settings.cache, _weight)
+
+    def configure(self, settings: SessionSettings) -> None:
+        if settings.cache != self.settings.cache:
+            self._hot = LRUCache(settings.cache, _weight)
+        self.settings = settings
+
+    @property
+    def hot_bytes(self) -> float:
+        return self._hot.currsize
+
+    def new_id(self, channel: str) -> str:
+        return ids.session_id(self.clock(), self._node, channel)
+
+    def blank(self, channel: str) -> Session:
+        """A session that exists once its first event is appended."""
+        session = Session(self.new_id(channel))
+        self._live[session.id] = session
+        return session
+
+    async def load(self, id: str) -> Session:
+        """Whoever's it is and in whatever state; at version 0 if it has no events."""
+        session = self._hot.get(id) or self._live.get(id)
+        if session is None:
+            session = self._live[id] = Session(id)
+            session.behind = True
+        if session.behind:
+            async with session.lock:
+                await self._catch_up(session)
+        return session
+
+    async def owned(self, identity: Identity, id: str, *, deleted_too: bool = False) -> Session:
+        """Another user's session is not even loaded, so that neither the reply nor its timing shows that it exists."""
+        session = self._hot.get(id)
+        owner: str | None
+        if session is not None:
+            owner = session.created.user
+        else:
+            rows = self.journal.lookup("SELECT user FROM sessions WHERE id = ? AND kind = 'kept'", (id,))
+            owner = rows[0][0] if rows else None
+        if owner is None or not (owner == identity.user or identity.operator):
+            raise no_such_session()
+        if session is None or session.behind:
+            session = await self.load(id)
+        if session.erased or (session.status == "deleted" and not deleted_too):
+            raise no_such_session()
+        return session
+
+    async def change(self, session: Session, decide: Callable[[], Sequence[Entry]]) -> None:
+        """Append what `decide` returns. It sees the session with no other change between, and may raise."""
+        async with session.lock:
+            while True:
+                if session.behind:
+                    await self._catch_up(session)
+                entries = decide()
+                if not entries:
+                    return
+                if session.erased:  # A call that outlasted the session still counts as spend, but leaves no text.
+                    entries = [Entry(entry.event) for entry in entries]
+                try:
+                    self._fold(session, await self.journal.append(session.stream, session.version, entries))
+                    return
+                except VersionConflict:
+                    session.behind = True
+                except asyncio.CancelledError:
+                    session.behind = True
+                    raise
+
+    def _fold(self, session: Session, records: list[Record[SessionEvent]]) -> None:
+        weight, size = _weight(session) if session.version else 0, 0
+        for record in records:
+            session.apply(record)
+            size += record.size
+        if size and not session.erased:
+            self.on_growth(session.created.user, size)
+        if _weight(session) != weight or session.erased:
+            self._keep_hot(session)
+
+    async def append(self, session: Session, *entries: Entry) -> None:
+        await self.change(session, lambda: entries)
+
+    async def totals(self) -> tuple[int, int]:
+        """Sessions that are kept, and turns that are open."""
+        sql = """SELECT (SELECT count(*) FROM sessions WHERE kind = 'kept' AND status != 'deleted'),
+            (SELECT count(*) FROM turns WHERE open)"""
+        sessions, turns = (await self.journal.query(sql))[0]
+        return sessions, turns
+
+    def cool(self, session: Session) -> None:
+        self._hot.pop(session.id, None)
+
+    async def _catch_up(self, session: Session) -> None:
+        if not session.behind:
+            return
+        records = await self.journal.read(session.stream, session.version)
+        erased = any(isinstance(record.event, Erased) for record in records)
+        for record in records:
+            if erased:
+                session.erased, session.version = True, record.version
+            else:
+                session.apply(record)
+        session.behind = False
+        self._keep_hot(session)
+
+    def _keep_hot(self, session: Session) -> None:
+        self.cool(session)
+        kept = session.version and not session.erased and session.created.kind == "kept"
+        # One that is larger than the whole cache is loaded again for each request.
+        if kept and _weight(session) <= self._hot.maxsize:
+            self._hot[session.id] = session

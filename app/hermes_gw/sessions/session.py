@@ -1,0 +1,191 @@
+"""A session as its events fold. `apply` is the only thing that changes one, and it does no I/O."""
+
+import asyncio
+from typing import assert_never
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from hermes_gw.core.journal import Record
+from hermes_gw.core.messages import NO_USAGE, Message, Usage, add_costs
+from hermes_gw.sessions import events as e
+from hermes_gw.sessions.events import body_of
+from hermes_gw.sessions.transcript import Transcript, View
+
+# What a folded event weighs in memory beyond its body, for the cache's bound.
+_EVENT_OVERHEAD = 500
+_EMPTY = View()
+_NO_LABELS = e.Labels()
+_NO_ENDING = e.Ending()
+
+
+class Turn(Struct, eq=False):
+    """A turn from its acceptance on."""
+
+    accepted: e.Accepted
+    at: int
+    input: e.Input
+    started: bool
+    usage: Usage = NO_USAGE
+    cost_usd: float | None = None
+    estimated: bool = False
+    model: str | None = None
+    answer: Message | None = None
+    """The model's latest message."""
+    steps: int = 0
+    resumed: int = 0
+    calls_started: tuple[int, ...] = ()
+    """Places among the calls of `answer`, as are `calls_finished`."""
+    calls_finished: tuple[int, ...] = ()
+    ended: e.Ended | None = None
+    ending: e.Ending = _NO_ENDING
+    version: int = 0
+    """The session's version when it ended."""
+
+    @property
+    def id(self) -> str:
+        return self.accepted.turn
+
+
+class Anchor(Struct, frozen=True, gc=False):
+    """A model's own count of the last prompt, beside the gateway's."""
+
+    model: str
+    reported: int
+    counted: int
+
+
+class Session:
+    created: e.Created
+
+    def __init__(self, id: str) -> None:
+        self.id = id
+        self.stream = e.stream_of(id)
+        self.lock = asyncio.Lock()
+        self.behind = False
+        """An append may have been stored without being folded: read the stream before trusting this."""
+        self.version = 0
+        self.weight = 0
+        self.created_at = self.active_at = self.status_at = 0
+        self.status: e.Status = "active"
+        self.erased = False
+        self.important = False
+        self.usage = NO_USAGE
+        self.cost_usd: float | None = None
+        self.tool_calls = 0
+        self.rollbacks = 0
+        self.has_copies = False
+        self.agent_spoke = False
+        self.anchor: Anchor | None = None
+        self.open_turns: list[Turn] = []
+        """In order. Only the first can have started."""
+        self._forget_content()
+
+    def _forget_content(self) -> None:
+        self.labels = _NO_LABELS
+        self.labels_version = 0
+        self.transcript = Transcript()
+        self.view = _EMPTY
+        self.views = [_EMPTY] * (self.version + 1)
+        """By version."""
+        self.turns: dict[str, Turn] = {}
+        self.last_prompt: list[bytes] = []
+
+    def messages(self, version: int | None = None) -> list[Message]:
+        return self.transcript.messages(self.view if version is None else self.views[version])
+
+    def apply(self, record: Record[e.SessionEvent]) -> None:
+        event = record.event
+        match event:
+            case e.ModelCalled():
+                self._model_called(event, record)
+            case e.Accepted():
+                turn = self.turns[event.turn] = Turn(event, record.at, body_of(record, e.Input), event.started)
+                self.open_turns.append(turn)
+                self.agent_spoke |= bool(event.payer.agent)
+                self.active_at = record.at
+                if event.started:
+                    self._show(*turn.input.messages)
+            case e.Ended():
+                turn = self.turns[event.turn]
+                turn.ended, turn.version = event, record.version
+                turn.ending = body_of(record, e.Ending) if record.body else _NO_ENDING
+                self.open_turns.remove(turn)
+                self.active_at = record.at
+            case e.Created():
+                self.created, self.created_at, self.active_at = event, record.at, record.at
+                self._label(record)
+            case e.Labelled():
+                self.important = event.important
+                self._label(record)
+            case e.Started():
+                self.turns[event.turn].started = True
+                self._show(*self.turns[event.turn].input.messages)
+            case e.Resumed():
+                self.turns[event.turn].resumed += 1
+            case e.ToolStarted():
+                self.turns[event.turn].calls_started += (event.call,)
+                self.tool_calls += 1
+            case e.ToolFinished():
+                self.turns[event.turn].calls_finished += (event.call,)
+                self._show(body_of(record, e.Output).message)
+            case e.Compressed(tier="shorten"):
+                self.view = replace(self.view, shortened=event.position)
+            case e.Compressed():
+                self.view = replace(self.view, summary=body_of(record, e.Summary), summarised=event.position)
+            case e.RolledBack():
+                self.view, self.anchor, self.active_at = self.views[event.to], None, record.at
+                self.rollbacks += 1
+            case e.Copied():
+                self._copied(body_of(record, e.Copy))
+                self.active_at = record.at
+            case e.StatusChanged():
+                self.status, self.status_at = event.status, record.at
+                if event.status == "active":
+                    self.active_at = record.at
+            case e.Erased():
+                self.erased = True
+                self._forget_content()
+            case e.Delivered():
+                pass
+            case _:
+                assert_never(event)
+        self.version = record.version
+        self.weight += _EVENT_OVERHEAD + len(record.body or b"")
+        self.views.append(self.view)
+
+    def _show(self, *messages: Message) -> None:
+        self.view = self.transcript.extended(self.view, messages)
+
+    def _label(self, record: Record[e.SessionEvent]) -> None:
+        if record.body:
+            self.labels, self.labels_version = body_of(record, e.Labels), record.version
+
+    def _copied(self, copy: e.Copy) -> None:
+        self.has_copies = True
+        self._show(*copy.messages)
+        if copy.summary or copy.shortened:
+            self.view = replace(self.view, summary=copy.summary, summarised=copy.summarised, shortened=copy.shortened)
+
+    def _model_called(self, event: e.ModelCalled, record: Record[e.SessionEvent]) -> None:
+        self.usage += event.usage
+        self.cost_usd = add_costs(self.cost_usd, event.cost_usd)
+        turn = self.turns.get(event.turn)
+        if turn is not None and turn.ended is None:
+            turn.usage += event.usage
+            turn.cost_usd = add_costs(turn.cost_usd, event.cost_usd)
+            turn.estimated |= event.estimated
+        if turn is None or event.purpose != "answer":
+            return
+        call = body_of(record, e.Call)
+        turn.model = event.model
+        if call.prompt is not None:
+            self.last_prompt[call.prompt.keep :] = call.prompt.add
+        if event.reasoning_dropped:
+            self.view = replace(self.view, unreasoned=self.view.length)
+        if call.message is not None:
+            self._show(call.message)
+            turn.answer, turn.calls_started, turn.calls_finished = call.message, (), ()
+            turn.steps += 1
+            if not event.estimated:
+                self.anchor = Anchor(event.model, event.usage.prompt, event.counted)

@@ -1,0 +1,50 @@
+"""The visible conversation at every version.
+
+Each message is held once and points at the one before it, so a version is a position in that tree: going back copies
+nothing, and reading the newest messages does not depend on how many precede them.
+"""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from hermes_gw.core.messages import Message
+from hermes_gw.sessions.events import Summary
+
+
+class View(Struct, frozen=True, gc=False):
+    """All that a rollback changes. Positions count the visible messages."""
+
+    last: int = -1
+    length: int = 0
+    summary: Summary | None = None
+    summarised: int = 0
+    """Messages before this position are in the prompt only through the summary."""
+    shortened: int = 0
+    """Tool results before this position are in the prompt in short form."""
+    unreasoned: int = 0
+    """Reasoning before this position was rejected by a provider, and is sent no more."""
+
+
+class Transcript:
+    def __init__(self) -> None:
+        self._messages: list[Message] = []
+        self._previous: list[int] = []
+
+    def extended(self, view: View, messages: Iterable[Message]) -> View:
+        last, length = view.last, view.length
+        for message in messages:
+            self._previous.append(last)
+            last, length = len(self._messages), length + 1
+            self._messages.append(message)
+        return replace(view, last=last, length=length)
+
+    def messages(self, view: View, start: int = 0) -> list[Message]:
+        """The view's messages from a position on."""
+        found, index = [], view.last
+        for _ in range(view.length - start):
+            found.append(self._messages[index])
+            index = self._previous[index]
+        found.reverse()
+        return found

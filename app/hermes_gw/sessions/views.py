@@ -1,0 +1,145 @@
+"""Sessions as callers see them."""
+
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from hermes_gw.core.ids import moment
+from hermes_gw.core.messages import Finish, Message, Origin, Part, Reasoning, Role, ToolCall, Usage
+from hermes_gw.sessions import events as e
+from hermes_gw.sessions.editing import check_version
+from hermes_gw.sessions.lifecycle import ShownStatus, shown_status
+from hermes_gw.sessions.repository import Sessions
+from hermes_gw.sessions.session import Session
+
+
+class SessionInfo(Struct):
+    id: str
+    version: int
+    status: ShownStatus
+    user: str
+    agent: str
+    channel: str
+    topic: str
+    tags: tuple[str, ...]
+    created_at: datetime
+    active_at: datetime
+
+
+class MessageView(Struct, omit_defaults=True):
+    id: str
+    role: Role
+    text: str
+    parts: list[Part]
+    at: datetime
+    model: str | None = None
+    usage: Usage | None = None
+    latency_ms: int | None = None
+    finish: Finish | None = None
+    origin: Origin | None = None
+
+
+class Totals(Struct):
+    """All that the session has used, whatever was rolled back since."""
+
+    turns: int
+    tool_calls: int
+    usage: Usage
+    cost_usd: float | None
+
+
+class SessionView(SessionInfo):
+    important: bool
+    parent_id: str | None
+    parent_version: int | None
+    totals: Totals
+    summary: str | None
+    """What the model is told in place of the older messages."""
+    messages: list[MessageView]
+    running: bool
+    waiting: list[MessageView]
+    """Accepted messages whose turn has not begun."""
+
+
+class Change(Struct):
+    version: int
+    type: str
+    at: datetime
+    details: Any
+
+
+class Deleted(Struct):
+    id: str
+    version: int
+    status: ShownStatus
+    erased_at: datetime
+
+
+def deleted(sessions: Sessions, session: Session) -> Deleted:
+    return Deleted(session.id, session.version, "deleted", moment(session.status_at + sessions.settings.undo_delete.ms))
+
+
+def _shown(message: Message) -> MessageView:
+    parts = [replace(p, opaque=None, origin=None) if isinstance(p, Reasoning | ToolCall) else p for p in message.parts]
+    m = message
+    return MessageView(m.id, m.role, m.text, parts, moment(m.at), m.model, m.usage, m.latency_ms, m.finish, m.origin)
+
+
+def show(sessions: Sessions, session: Session, version: int | None = None) -> SessionView:
+    version = session.version if version is None else version
+    check_version(session, version)
+    created, summary = session.created, session.views[version].summary
+    open_turns = session.open_turns if version == session.version else []
+    return SessionView(
+        id=session.id,
+        version=version,
+        status=shown_status(session.status, session.active_at, sessions.clock(), sessions.settings),
+        user=created.user,
+        agent=created.agent,
+        channel=created.channel,
+        topic=session.labels.topic,
+        tags=session.labels.tags,
+        created_at=moment(session.created_at),
+        active_at=moment(session.active_at),
+        important=session.important,
+        parent_id=created.parent,
+        parent_version=created.parent_version,
+        totals=Totals(len(session.turns), session.tool_calls, session.usage, session.cost_usd),
+        summary=summary.text if summary else None,
+        messages=[_shown(message) for message in session.messages(version)],
+        running=bool(open_turns),
+        waiting=[_shown(message) for turn in open_turns if not turn.started for message in turn.input.messages],
+    )
+
+
+def changes(sessions: Sessions, session: Session, after: int, limit: int) -> list[Change]:
+    records = (
+        sessions.journal.record(session.stream, v + 1) for v in range(after, min(after + limit, session.version))
+    )
+    return [Change(r.version, str(r.event.__struct_config__.tag), moment(r.at), r.event) for r in records if r]
+
+
+async def listing(
+    sessions: Sessions, user: str | None, before: str | None, limit: int, status: ShownStatus | None, tag: str | None
+) -> tuple[list[SessionInfo], str | None]:
+    """A page of a user's sessions, or of everyone's, newest first; and the cursor of the next page."""
+    journal, now = sessions.journal, sessions.clock()
+    sql = f"""SELECT id, version, status, user, agent, channel, labels, created_at, active_at FROM sessions
+        WHERE {"user = ?1 AND" if user is not None else ""} kind = 'kept' AND (status = 'deleted') = ?2 AND id < ?3
+        ORDER BY id DESC LIMIT ?4"""
+    found: list[SessionInfo] = []
+    while len(found) <= limit:
+        rows = await journal.query(sql, (user, status == "deleted", before or "g", limit + 1))
+        for id, version, stored, owner, agent, channel, labelled, created_at, active_at in rows:
+            shown = shown_status(stored, active_at, now, sessions.settings)
+            record = journal.record(e.stream_of(id), labelled) if status in (None, shown) else None
+            labels = e.body_of(record, e.Labels) if record and record.body else e.Labels()
+            if status in (None, shown) and (tag is None or tag in labels.tags):
+                times = moment(created_at), moment(active_at)
+                found.append(SessionInfo(id, version, shown, owner, agent, channel, labels.topic, labels.tags, *times))
+            before = id
+        if len(rows) <= limit:
+            break
+    return found[:limit], found[limit - 1].id if len(found) > limit else None
