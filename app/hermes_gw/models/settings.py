@@ -11,6 +11,8 @@ from hermes_gw.outbound.settings import check_url
 AUTO = "auto"
 HINTS = ("default", "fast", "powerful", "code", "reasoning")
 DEFAULT_WINDOW = 32_768
+FIRST_SERVED = "*"
+"""As `model`: whichever the server lists first."""
 
 Provider = Literal["openai", "anthropic", "gemini", "ollama", "local"]
 Tier = Literal["fast", "standard", "powerful"]

@@ -1,0 +1,1 @@
+"""One turn: the prompt, compression, and the loop of model and tools."""

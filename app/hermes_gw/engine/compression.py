@@ -1,0 +1,152 @@
+"""Keeps a session's prompt within its budget. Compression is an event: the messages themselves stay."""
+
+import asyncio
+import time
+
+from hermes_gw.core.errors import GatewayError
+from hermes_gw.core.journal import Entry
+from hermes_gw.engine.context import Job, Scratch, Services
+from hermes_gw.engine.prompt import Prompter, largest_prompt
+from hermes_gw.engine.records import call_entries
+from hermes_gw.engine.summariser import summarise
+from hermes_gw.engine.tiers import Plan, plan_shortening, plan_summary, tier_for
+from hermes_gw.engine.window import SHORT_RESULT, SUMMARY_OVERHEAD, Window, shortened
+from hermes_gw.models.chat import ChatCall, Sized
+from hermes_gw.models.errors import ModelError
+from hermes_gw.models.model import Model
+from hermes_gw.models.queue import Priority
+from hermes_gw.models.request import Reply, Request
+from hermes_gw.models.router import Route
+from hermes_gw.sessions import events as e
+
+# A caller who wants the first token sooner than this has no time for a summary.
+_TIGHT_DEADLINE_MS = 30_000
+# After a summary that ran out of time, turns are trimmed for so long rather than made to wait for another.
+_AFTER_TIMEOUT_SECONDS = 300
+
+
+class Compressor:
+    """For one turn and the pause after it."""
+
+    def __init__(self, services: Services, job: Job, scratch: Scratch, prompter: Prompter, route: Route) -> None:
+        self._services = services
+        self._job = job
+        self._scratch = scratch
+        self._prompter = prompter
+        self._route = route
+        self._model = route.chain[0]
+        self._settings = services.sessions.settings.compression
+
+    async def before_call(self) -> None:
+        """Do what is cheap, and wait for a summary only if the prompt cannot do without."""
+        prompter, model, job = self._prompter, self._model, self._job
+        if prompter.fill(model) < self._settings.shorten_at:
+            return
+        latency = job.options.constraints and job.options.constraints.max_latency_ms
+        gentle = job.session.important or bool(latency and latency < _TIGHT_DEADLINE_MS)
+        if tier_for(prompter.fill(model), self._settings, gentle):
+            await self._shorten(urgent=False)
+        budget = prompter.budget(model)
+        pressing = largest_prompt(budget) / budget if gentle else self._settings.condense_at
+        # First the summary that is under way, if any; then one of this turn's own.
+        for _ in range(2 if self._scratch.compressing else 1):
+            if prompter.fill(model) >= pressing and (task := self._start(gentle, job.options.priority)):
+                with job.live:
+                    await asyncio.wait([task])
+        if prompter.fill(model) >= pressing:
+            await self._shorten(urgent=True)
+
+    def after_turn(self) -> None:
+        if self._prompter.fill(self._model) >= self._settings.summarise_at:
+            self._start(self._job.session.important, "low")
+
+    def _counted_budget(self) -> int:
+        return max(1, self._prompter.scale(self._model).counted_at(self._prompter.budget(self._model)))
+
+    async def _shorten(self, urgent: bool) -> None:
+        session, window = self._job.session, self._prompter.window(self._model)
+        if plan := plan_shortening(window, session.view.shortened, self._counted_budget(), urgent=urgent):
+            old = window.messages[: plan.position - window.start]
+            gain = sum(
+                m.tokens - shortened(m, SHORT_RESULT, self._model.counter).tokens for m in old if m.role == "tool"
+            )
+            await self._services.commit(session, lambda: [e.entry(self._event(plan, window, gain))], self._job.live)
+            self._services.metrics.compressions.labels(plan.tier).inc()
+
+    def _event(self, plan: Plan, window: Window, gain: int) -> e.Compressed:
+        before = self._prompter.fixed(self._model) + window.tokens
+        return e.Compressed(plan.tier, plan.position, before, before - gain)
+
+    def _start(self, gentle: bool, priority: Priority) -> asyncio.Task[None] | None:
+        """The summary that is under way, after starting one if that is due. A session has one at a time."""
+        scratch, prompter, model, session = self._scratch, self._prompter, self._model, self._job.session
+        tier = tier_for(prompter.fill(model), self._settings, gentle)
+        if scratch.compressing or tier in (None, "shorten") or scratch.summary_not_before > time.monotonic():
+            return scratch.compressing
+        window = prompter.window(model)
+        # A turn that ended in the client's own tool calls goes on when the results come.
+        turn_open = bool(session.open_turns or (window.messages and window.messages[-1].tool_calls))
+        if plan := plan_summary(
+            window, tier, prompter.fixed(model), self._counted_budget(), self._settings, turn_open=turn_open
+        ):
+            scratch.compressing = task = asyncio.create_task(self._summarise(plan, window, priority, session.rollbacks))
+            self._services.background.add(task)
+            task.add_done_callback(self._services.background.discard)
+        return scratch.compressing
+
+    async def _summarise(self, plan: Plan, window: Window, priority: Priority, rollbacks: int) -> None:
+        services, job, session = self._services, self._job, self._job.session
+        call = services.new_call(ChatCall, job.router, job.turn.accepted.payer, priority)
+        written: list[Entry] = []
+        try:
+            async with asyncio.timeout(self._settings.timeout):
+                summary, covered = await self._write(call, plan, window)
+            # Whatever the passes did not reach is left for the next summary, from the start of a turn.
+            covered = max(
+                (start for start in (*window.turn_starts(), len(window.messages)) if start <= covered), default=0
+            )
+            gain = window.tokens - sum(m.tokens for m in window.messages[covered:]) - summary.tokens - SUMMARY_OVERHEAD
+            if covered and gain > 0:
+                written.append(e.entry(self._event(Plan(plan.tier, window.start + covered), window, gain), summary))
+                services.metrics.compressions.labels(plan.tier).inc()
+        except TimeoutError:
+            self._scratch.summary_not_before = time.monotonic() + _AFTER_TIMEOUT_SECONDS
+            services.log.warning("summary_failed", trace_id=job.turn.id, outcome="timeout")
+        except GatewayError as error:
+            services.log.warning("summary_failed", trace_id=job.turn.id, outcome=error.code)
+        except Exception as error:
+            services.log.exception("summary_failed", error, trace_id=job.turn.id)
+        finally:
+            services.observe(call.attempts, job.turn.id)
+
+            def decide() -> list[Entry]:
+                payer, now = job.turn.accepted.payer, services.sessions.clock()
+                spent = call_entries(session, job.turn.id, payer, "summary", call.attempts, now)
+                # After a rollback, it would summarise messages that are no longer there.
+                return spent + (written if session.rollbacks == rollbacks and not session.erased else [])
+
+            try:
+                await services.sessions.change(session, decide)
+            except GatewayError as error:
+                services.log.error("store_failed", session_id=session.id, cause=error.message)
+            finally:
+                self._scratch.compressing = None
+
+    async def _write(self, call: ChatCall, plan: Plan, window: Window) -> tuple[e.Summary, int]:
+        job = self._job
+        route = self._route if job.turn.accepted.degraded else job.router.for_small_job(self._route, job.agent.models)
+        model: Model = route.chain[0]
+        await model.prepare()
+
+        async def ask(request: Request) -> Reply:
+            return await call.ask(route, lambda model: Sized(request, request.tokens), self._scratch.lessons_of)
+
+        older = window.messages[: plan.position - window.start]
+        size = min(map(self._prompter.size_of_window, route.chain))
+        try:
+            return await summarise(ask, window.summary, older, plan.summary_tokens, size, model.counter)
+        except ModelError as error:
+            if error.fault != "overflow":
+                raise
+            size = min(error.window or size, size) // 2
+            return await summarise(ask, window.summary, older, plan.summary_tokens, size, model.counter)

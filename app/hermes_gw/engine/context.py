@@ -1,0 +1,103 @@
+"""What a turn works with. The settings in it stay as they were when the turn began, whatever a reload does."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeVar
+from weakref import WeakKeyDictionary
+
+from msgspec import Struct
+
+from hermes_gw.core.errors import StorageError
+from hermes_gw.core.identity import Identity
+from hermes_gw.core.journal import Entry
+from hermes_gw.core.tools import Toolset
+from hermes_gw.engine.live import LiveTurn
+from hermes_gw.engine.options import Options
+from hermes_gw.engine.settings import AgentSettings, TurnSettings
+from hermes_gw.models.calls import Attempt, Call
+from hermes_gw.models.chat import Lessons
+from hermes_gw.models.model import Model
+from hermes_gw.models.queue import Priority
+from hermes_gw.models.router import Router
+from hermes_gw.sessions.events import Payer
+from hermes_gw.sessions.repository import Sessions
+from hermes_gw.sessions.session import Session, Turn
+from hermes_gw.telemetry.log import Log
+from hermes_gw.telemetry.metrics import Metrics
+
+C = TypeVar("C", bound=Call)  # type: ignore[type-arg]
+
+_STORE_AGAIN_SECONDS = 0.5
+
+
+class Allowance(Protocol):
+    """The quotas that are checked during a turn. Each raises OverQuota."""
+
+    def check_cost(self, payer: Payer) -> None: ...
+
+    def check_tool_calls(self, payer: Payer, session: Session, more: int) -> None: ...
+
+
+class Scratch:
+    """What this node knows of a session that is not worth storing. It lasts while the session is in memory."""
+
+    def __init__(self) -> None:
+        self.lessons: dict[str, Lessons] = {}
+        self.compressing: asyncio.Task[None] | None = None
+        self.summary_not_before = 0.0
+
+    def lessons_of(self, model: Model) -> Lessons:
+        return self.lessons.get(model.name) or self.lessons.setdefault(model.name, Lessons())
+
+
+class Services(Struct, frozen=True):
+    sessions: Sessions
+    allowance: Allowance
+    toolset: Toolset | None
+    log: Log
+    metrics: Metrics
+    scratches: WeakKeyDictionary[Session, Scratch]
+    background: set[asyncio.Task[None]]
+
+    def new_call(self, kind: type[C], router: Router, payer: Payer, priority: Priority) -> C:
+        return kind(router.settings, payer.user, priority, lambda: self.allowance.check_cost(payer), self.log.redact)
+
+    def observe(self, attempts: Sequence[Attempt], trace_id: str) -> None:
+        for attempt in attempts:
+            name = attempt.model.name
+            self.metrics.model_called(name, attempt.outcome, attempt.seconds, attempt.usage, attempt.cost)
+            if attempt.error:
+                # The server's words may quote the prompt, so they stay in the erasable record.
+                self.log.warning("model_failed", trace_id=trace_id, model=name, outcome=attempt.outcome)
+
+    async def commit(
+        self, session: Session, decide: Callable[[], Sequence[Entry]], live: LiveTurn | None = None
+    ) -> None:
+        """What a model or a tool has done cannot be had again, so while the disk is full it is held and tried anew."""
+        warned = False
+        while True:
+            try:
+                await self.sessions.change(session, decide)
+            except StorageError as error:
+                if not warned:
+                    self.log.error("store_failed", session_id=session.id, cause=error.message)
+                    warned = True
+                if live is not None:
+                    told = f"{error.message} Your message is kept in session {session.id}, and its answer will be."
+                    live.disappoint(StorageError(told, code=error.code, retry_after=error.retry_after))
+                await asyncio.sleep(_STORE_AGAIN_SECONDS)
+            else:
+                if warned and live is not None:
+                    live.hope()
+                return
+
+
+class Job(Struct, frozen=True):
+    session: Session
+    turn: Turn
+    live: LiveTurn
+    identity: Identity
+    agent: AgentSettings
+    options: Options
+    router: Router
+    limits: TurnSettings

@@ -1,0 +1,128 @@
+"""A turn as it happens, for whoever listens. Nothing here is stored."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from types import TracebackType
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from hermes_gw.core.errors import GatewayError
+from hermes_gw.core.messages import Message
+from hermes_gw.models.request import Delta
+
+
+class ToolProgress(Struct, frozen=True):
+    tool: str
+    state: Literal["started", "finished", "failed"]
+
+
+Progress = Delta | ToolProgress
+
+
+class Stopped(Exception):
+    """The turn was ended early. The message tells the user why."""
+
+
+class LiveTurn:
+    """Progress is kept until the turn ends, so one who joins late or reads slowly misses nothing and delays nobody."""
+
+    def __init__(self, streaming: bool, history: list[Message] | None = None) -> None:
+        self.streaming = streaming
+        """Whether anyone sees text as it comes. Until then a failed reply can be replaced by another."""
+        self.history = history
+        """What a client that keeps the history sent before its newest message."""
+        self.logprobs: list[Any] | None = None
+        self.done = False
+        self._progress: list[Progress] = []
+        self._failure: GatewayError | None = None
+        self._wakers: list[asyncio.Future[None]] = []
+        self._stop_reason: str | None = None
+        self._interruptible: asyncio.Task[Any] | None = None
+        self._interrupted = False
+
+    def emit(self, progress: Progress) -> None:
+        self._progress.append(progress)
+        if self.streaming:
+            self._wake()
+
+    def mark(self) -> int:
+        return len(self._progress)
+
+    def retract(self, mark: int) -> None:
+        """Drop what a failed attempt wrote, if nobody has seen it."""
+        if not self.streaming:
+            del self._progress[mark:]
+
+    def finish(self) -> None:
+        self.done = True
+        self._wake()
+
+    def disappoint(self, error: GatewayError) -> None:
+        """Tell those who wait now that the answer will not come soon. The turn itself is not over."""
+        self._failure = error
+        self._wake()
+
+    def hope(self) -> None:
+        self._failure = None
+
+    def _wake(self) -> None:
+        wakers, self._wakers = self._wakers, []
+        for waker in wakers:
+            if not waker.done():
+                waker.set_result(None)
+
+    def _next_change(self) -> asyncio.Future[None]:
+        if self._failure is not None:
+            raise self._failure
+        self._wakers.append(waker := asyncio.get_running_loop().create_future())
+        return waker
+
+    async def wait(self) -> None:
+        while not self.done:
+            await self._next_change()
+
+    async def follow(self, quiet: float) -> AsyncIterator[list[Progress]]:
+        """All progress from the start, in batches. An empty batch comes every `quiet` seconds, to keep a line open."""
+        self.streaming = True
+        loop, seen = asyncio.get_running_loop(), 0
+        timer = None
+        try:
+            while True:
+                if seen < len(self._progress):
+                    batch, seen = self._progress[seen:], len(self._progress)
+                    yield batch
+                elif self.done:
+                    return
+                elif timer is None:
+                    timer = loop.call_later(quiet, self._wake)
+                    due = loop.time() + quiet - 0.01
+                elif loop.time() >= due:
+                    timer.cancel()
+                    timer = None
+                    yield []
+                else:
+                    await self._next_change()
+        finally:
+            if timer is not None:
+                timer.cancel()
+
+    def stop(self, reason: str) -> None:
+        """Only waiting on a model or a tool is cut short, never a write."""
+        if self._stop_reason is None:
+            self._stop_reason = reason
+            if self._interruptible is not None:
+                self._interrupted = self._interruptible.cancel()
+
+    def __enter__(self) -> None:
+        """Within this block, `stop` raises Stopped."""
+        if self._stop_reason is not None:
+            raise Stopped(self._stop_reason)
+        self._interruptible = asyncio.current_task()
+
+    def __exit__(self, kind: type[BaseException] | None, error: object, trace: TracebackType | None) -> None:
+        task, self._interruptible = self._interruptible, None
+        if self._interrupted and task is not None:
+            self._interrupted = False
+            if task.uncancel() == 0 and kind is asyncio.CancelledError:
+                raise Stopped(self._stop_reason) from None

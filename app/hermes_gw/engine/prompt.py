@@ -1,0 +1,97 @@
+"""Builds one turn's requests. The start of a prompt stays the same from turn to turn, for the provider's cache."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from hermes_gw.core.tools import ToolSpec
+from hermes_gw.engine.context import Job, Scratch
+from hermes_gw.engine.options import Options
+from hermes_gw.engine.settings import AgentSettings
+from hermes_gw.engine.window import Scale, Window, fitted, window, window_of
+from hermes_gw.models.chat import Sized
+from hermes_gw.models.model import Model
+from hermes_gw.models.request import NO_PARAMETERS, Parameters, Request
+from hermes_gw.models.sizes import PER_MESSAGE, tools_tokens
+from hermes_gw.sessions.settings import SessionSettings
+from hermes_gw.tokens import Counter
+
+TRIMMED = "Older messages were left out of the prompt, because they do not fit the model's window and have no summary."
+
+
+@lru_cache(256)
+def _prompt_tokens(prompt: str, counter: Counter) -> int:
+    return counter.count(prompt) + PER_MESSAGE if prompt else 0
+
+
+def fixed_tokens(agent: AgentSettings, options: Options, tools: Sequence[ToolSpec], counter: Counter) -> int:
+    """What instructions and tools take."""
+    own = counter.count(options.instructions) + PER_MESSAGE if options.instructions else 0
+    return _prompt_tokens(agent.prompt, counter) + own + tools_tokens(tools, counter)
+
+
+def largest_prompt(window: int) -> int:
+    """The rest is left for the answer."""
+    return window - min(1024, window // 20)
+
+
+class Prompter:
+    def __init__(self, job: Job, scratch: Scratch, settings: SessionSettings, own_tools: Sequence[ToolSpec]) -> None:
+        agent, options = job.agent, job.options
+        self.tools = [*own_tools, *options.tools]
+        self.trimmed = False
+        self.operators = [place for place, own in ((0, options.instructions), (-2, options.tools)) if not own]
+        """Which segments of a request hold the configuration's words alone."""
+        self._job = job
+        self._scratch = scratch
+        self._settings = settings
+        both = agent.prompt and options.instructions
+        self._instructions = (
+            f"{agent.prompt}\n\n{options.instructions}" if both else agent.prompt or options.instructions
+        )
+        self._parameters = options.parameters or NO_PARAMETERS
+        if agent.parameters:
+            self._parameters = Parameters.of(agent.parameters | self._parameters.fields())
+        self._fixed: int | None = None
+        self._window: tuple[object, Window] | None = None
+
+    def fixed(self, model: Model) -> int:
+        if self._fixed is None:
+            self._fixed = fixed_tokens(self._job.agent, self._job.options, self.tools, model.counter)
+        return self._fixed
+
+    def window(self, model: Model) -> Window:
+        session, history = self._job.session, self._job.live.history
+        if self._window is None or self._window[0] is not session.view:
+            current = window_of(session, model.counter)
+            self._window = session.view, window(None, [*history, *current.messages], 0) if history else current
+        return self._window[1]
+
+    def scale(self, model: Model) -> Scale:
+        return Scale.of(self._job.session.anchor, model.name, model.endpoint.window)
+
+    def size_of_window(self, model: Model) -> int:
+        """In the model's tokens."""
+        learnt = self._scratch.lessons.get(model.name)
+        return min(learnt.window, model.endpoint.window) if learnt and learnt.window else model.endpoint.window
+
+    def budget(self, model: Model) -> int:
+        """What compression measures against, in the model's tokens."""
+        size = self.size_of_window(model)
+        return min(size, self._settings.max_tokens or size)
+
+    def fill(self, model: Model) -> float:
+        return self.scale(model)(self.fixed(model) + self.window(model).tokens) / self.budget(model)
+
+    def build(self, model: Model) -> Sized:
+        fixed, current, scale = self.fixed(model), self.window(model), self.scale(model)
+        # A history that the client keeps is sent as it came: only the model's server may say that it is too long.
+        if self._job.session.created.kind == "kept":
+            aim = scale.counted_at(largest_prompt(self.budget(model))) - fixed
+            if current.tokens > aim:
+                ceiling = scale.counted_at(largest_prompt(self.size_of_window(model))) - fixed
+                whole, current = current, fitted(current, aim, ceiling, model.counter)
+                self.trimmed |= (current.start, current.summary) != (whole.start, whole.summary)
+        counted = fixed + current.tokens
+        return Sized(
+            Request(self._instructions, current.for_prompt, self.tools, self._parameters, scale(counted)), counted
+        )

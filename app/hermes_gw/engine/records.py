@@ -1,0 +1,59 @@
+"""From attempts to call a model to the events that record them."""
+
+import time
+from collections.abc import Sequence
+
+from hermes_gw.core.journal import Entry, Piece
+from hermes_gw.core.messages import Message
+from hermes_gw.models.calls import Attempt
+from hermes_gw.sessions import events as e
+from hermes_gw.sessions.prompts import record_prompt
+from hermes_gw.sessions.session import Session
+
+
+def call_entries(
+    session: Session,
+    turn: str,
+    payer: e.Payer,
+    purpose: e.Purpose,
+    attempts: Sequence[Attempt],
+    now: int,
+    *,
+    message: Message | None = None,
+    operators: Sequence[int] = (),
+) -> list[Entry]:
+    """Call it under the session's lock. `message` is what the last attempt adds to the transcript.
+
+    `operators` says whether the instructions (0) and the tools (-2) hold the configuration's words alone.
+    """
+    entries = []
+    previous: Sequence[bytes] = session.last_prompt if purpose == "answer" else ()
+    for attempt in attempts:
+        exchange, last = attempt.exchange, attempt is attempts[-1]
+        prompt = None
+        pieces: tuple[Piece, ...] = ()
+        if wire := exchange.wire:
+            segments = [wire.instructions, *wire.history, wire.tools, wire.parameters]
+            prompt, pieces = record_prompt(session, segments, [place % len(segments) for place in operators], previous)
+            if purpose == "answer" and not last:
+                previous = [*previous[: prompt.keep], *prompt.add]
+        kept = message if last else None
+        unused = Message("assistant", parts) if kept is None and (parts := exchange.partial) else None
+        event = e.ModelCalled(
+            turn,
+            payer,
+            attempt.model.name,
+            now - round((time.monotonic() - exchange.started) * 1000),
+            round(attempt.seconds * 1000),
+            attempt.usage,
+            attempt.cost,
+            purpose,
+            attempt.outcome,
+            attempt.estimated,
+            attempt.counted,
+            None if exchange.first_token is None else round(exchange.first_token * 1000),
+            attempt.reason,
+            attempt.reasoning_dropped,
+        )
+        entries.append(e.entry(event, e.Call(prompt, kept, unused, attempt.error), pieces))
+    return entries

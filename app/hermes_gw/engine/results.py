@@ -1,0 +1,56 @@
+"""What came of a turn. It is read from the session, so it is the same now, for a repeat, and after a restart."""
+
+from msgspec import Struct
+
+from hermes_gw.core.errors import restored
+from hermes_gw.core.messages import Message, Usage
+from hermes_gw.sessions.events import Outcome
+from hermes_gw.sessions.session import Session, Turn
+
+
+class TurnResult(Struct, frozen=True):
+    session_id: str
+    version: int
+    reply: str
+    model: str | None
+    intent: str | None
+    usage: Usage
+    usage_estimated: bool
+    cost_usd: float | None
+    trace_id: str
+    outcome: Outcome
+    finish: str | None
+    notices: tuple[str, ...]
+    """What the gateway itself has to tell the user: that a quota degraded the turn, or a limit ended it."""
+
+
+def answer_of(turn: Turn) -> Message | None:
+    """The message that answers the user; a step that was cut off at its tool calls is none."""
+    answer = turn.answer
+    stopped = turn.ended is None or turn.ended.outcome != "answered"
+    return None if answer is None or (stopped and answer.finish != "stopped") else answer
+
+
+def result_of(session: Session, turn: Turn) -> TurnResult:
+    """Raises the error that a failed turn ended with."""
+    ended, notices = turn.ended, turn.ending.notices
+    assert ended is not None
+    if ended.outcome == "failed":
+        error = restored(ended.status, ended.code or "", turn.ending.error or "", ended.retry_after)
+        error.about = {"trace_id": turn.id} | ({"session_id": session.id} if session.created.kind == "kept" else {})
+        raise error
+    answer = answer_of(turn)
+    return TurnResult(
+        session.id,
+        turn.version,
+        answer.text if answer else " ".join(notices),
+        turn.model,
+        None,
+        turn.usage,
+        turn.estimated,
+        turn.cost_usd,
+        turn.id,
+        ended.outcome,
+        answer.finish if answer else "stopped",
+        notices,
+    )

@@ -1,0 +1,37 @@
+"""The `agents` section, and the limits of the loop."""
+
+from typing import Any
+
+import msgspec
+
+from hermes_gw.core.units import Count, Duration, Name, Settings
+from hermes_gw.models.request import Parameters
+
+
+class AgentSettings(Settings, frozen=True):
+    name: Name
+    prompt: str = "You are a helpful assistant."
+    model: str = "default"
+    models: tuple[str, ...] | None = None
+    tools: tuple[str, ...] = ("*",)
+    memory: bool = True
+    parameters: dict[str, Any] = {}
+    show_reasoning: bool = False
+
+    def __post_init__(self) -> None:
+        try:
+            Parameters.of(self.parameters)
+        except msgspec.ValidationError as error:
+            raise ValueError(f"in `parameters`: {error}") from None
+
+
+DEFAULT_AGENT = AgentSettings(name="default")
+PLAIN = AgentSettings(name="", prompt="", tools=(), memory=False, show_reasoning=True)
+"""Stands for no agent: a plain call adds no prompt, tools or memory."""
+
+
+class TurnSettings(Settings, frozen=True):
+    max_steps: Count = 25
+    max_repeats: Count = 3
+    timeout: Duration | None = Duration(1800)
+    max_result_tokens: Count = 4000

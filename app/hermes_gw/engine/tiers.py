@@ -1,0 +1,59 @@
+"""Whether to compress a prompt, and where to cut. Pure; all sizes are the gateway's own counts."""
+
+from msgspec import Struct
+
+from hermes_gw.engine.window import SHORT_RESULT, SUMMARY_OVERHEAD, Window
+from hermes_gw.sessions.events import Tier
+from hermes_gw.sessions.settings import CompressionSettings
+
+_TURNS_KEPT = 3
+_TURNS_WITH_WHOLE_RESULTS = 2
+# Shares of the budget. A step must be worth the provider's cache, which it breaks.
+_LEAST_GAIN = 0.1
+_SUMMARY = 0.1
+_LONGEST_SUMMARY = 2000
+# Shares of the threshold `shorten_at`, under which a summary must bring the prompt.
+_AFTER_SUMMARY, _AFTER_CONDENSING = 0.88, 0.96
+
+
+class Plan(Struct, frozen=True):
+    tier: Tier
+    position: int
+    summary_tokens: int = 0
+
+
+def tier_for(fill: float, settings: CompressionSettings, gentle: bool) -> Tier | None:
+    tiers: tuple[Tier | None, ...] = (None, "shorten", "summarise", "condense")
+    level = sum(fill >= at for at in (settings.shorten_at, settings.summarise_at, settings.condense_at))
+    return tiers[level - 1 if gentle and level else level]
+
+
+def plan_shortening(window: Window, shortened: int, budget: int, *, urgent: bool) -> Plan | None:
+    """Results of the newest turns stay whole; when `urgent`, only those that the model has yet to see."""
+    if urgent:
+        end = max((index for index, m in enumerate(window.messages) if m.role == "assistant"), default=0)
+    else:
+        end = min(window.turn_starts()[-_TURNS_WITH_WHOLE_RESULTS:], default=0)
+    fresh = window.messages[max(0, shortened - window.start) : end]
+    gain = sum(max(0, message.tokens - SHORT_RESULT - 30) for message in fresh if message.role == "tool")
+    return Plan("shorten", window.start + end) if gain >= _LEAST_GAIN * budget else None
+
+
+def plan_summary(
+    window: Window, tier: Tier, fixed: int, budget: int, settings: CompressionSettings, *, turn_open: bool
+) -> Plan | None:
+    """`fixed` is what instructions and tools take. A turn that is open is never summarised."""
+    summary = max(32, min(_LONGEST_SUMMARY, int(_SUMMARY * budget)))
+    share = settings.shorten_at * (_AFTER_SUMMARY if tier == "summarise" else _AFTER_CONDENSING)
+    room = share * budget - fixed - summary - SUMMARY_OVERHEAD
+    starts, end = window.turn_starts(), len(window.messages)
+    if tier == "condense":
+        starts = starts[-_TURNS_KEPT:]
+    for start in reversed(starts):
+        room -= sum(message.tokens for message in window.messages[start:end])
+        if room < 0 and not (turn_open and start == starts[-1]):
+            break
+        end = start
+    older = sum(message.tokens for message in window.messages[:end])
+    gain = older + (window.summary.tokens if window.summary else 0) - summary
+    return Plan(tier, window.start + end, summary) if older and gain >= _LEAST_GAIN * budget else None

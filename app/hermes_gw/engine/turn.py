@@ -1,0 +1,214 @@
+"""Takes one turn from wherever its events have got to, to its end. Starting and resuming are the same thing."""
+
+import asyncio
+
+from hermes_gw.core.errors import GatewayError, TooLarge
+from hermes_gw.core.journal import Entry
+from hermes_gw.core.messages import Finish, Image, Message, Part, Text
+from hermes_gw.engine.compression import Compressor
+from hermes_gw.engine.context import Job, Scratch, Services
+from hermes_gw.engine.live import Stopped
+from hermes_gw.engine.prompt import TRIMMED, Prompter
+from hermes_gw.engine.records import call_entries
+from hermes_gw.engine.tool_steps import ToolSteps, offered_tools
+from hermes_gw.models.calls import Attempt
+from hermes_gw.models.chat import ChatCall, Sized
+from hermes_gw.models.errors import ModelError
+from hermes_gw.models.model import Model
+from hermes_gw.models.request import Delta, Reply
+from hermes_gw.models.router import NO_CONSTRAINTS, Need, Route
+from hermes_gw.models.sizes import message_tokens
+from hermes_gw.sessions import events as e
+from hermes_gw.sessions.editing import message_id
+from hermes_gw.sessions.session import Turn
+
+DEGRADED = "You are over a quota, so this was answered by the cheapest model, without tools or memory."
+_BLIND = "The model cannot see images, so it was told only that there was one."
+_MAX_OVERFLOWS = 3
+# When a server says that a prompt is too long but not by how much, the next try is this share of it.
+_SHRINK = 0.7
+
+
+def ending(turn: Turn, model: str | None, error: BaseException | None, notices: list[str]) -> Entry:
+    accepted = turn.accepted
+    if isinstance(error, GatewayError):
+        event = e.Ended(
+            turn.id, accepted.payer, "failed", model, error.status, error.code, error.retry_after, accepted.reply_to
+        )
+        return e.entry(event, e.Ending(error.message, tuple(notices)))
+    told = (*notices, str(error)) if error else tuple(notices)
+    event = e.Ended(turn.id, accepted.payer, "stopped" if error else "answered", model, deliver=accepted.reply_to)
+    return e.entry(event, e.Ending(None, told) if told else None)
+
+
+class TurnRun:
+    def __init__(self, services: Services, job: Job) -> None:
+        self._services = services
+        self._job = job
+        self._scratch = services.scratches.get(job.session) or services.scratches.setdefault(job.session, Scratch())
+        self._notices = [DEGRADED] if job.turn.accepted.degraded else []
+        self._own_tools = offered_tools(services, job)
+        self._prompter = Prompter(job, self._scratch, services.sessions.settings, self._own_tools)
+        self._compressor: Compressor | None = None
+        self._tools: ToolSteps | None = None
+        # What the model has done since the last commit.
+        self._attempts: list[Attempt] = []
+        self._message: Message | None = None
+        self._attempt_began = job.live.mark()
+        self._new_paragraph = False
+
+    async def run(self) -> None:
+        """Whatever happens, the turn's end is stored; only a shutdown leaves it open, to be resumed."""
+        job, limit = self._job, self._job.limits.timeout
+        late = f"The turn was ended at its time limit of {limit}."
+        timer = asyncio.get_running_loop().call_later(limit, job.live.stop, late) if limit else None
+        error: Exception | None = None
+        try:
+            await self._steps()
+        except (Stopped, GatewayError) as ended:
+            error = ended
+        except Exception as fault:
+            self._services.log.exception("turn_crashed", fault, trace_id=job.turn.id)
+            error = GatewayError(f"The gateway failed on this turn. Its log has the cause, under {job.turn.id}.")
+        finally:
+            if timer is not None:
+                timer.cancel()
+        if self._prompter.trimmed:
+            self._notices.append(TRIMMED)
+        model = self._attempts[-1].model.name if self._attempts else job.turn.model
+        await self._commit(ending(job.turn, model, error, self._notices))
+        if self._compressor is not None:
+            self._compressor.after_turn()
+
+    async def _steps(self) -> None:
+        job, turn = self._job, self._job.turn
+        route = await self._choose()
+        model = route.chain[0]
+        if job.session.created.kind == "kept":
+            self._compressor = Compressor(self._services, job, self._scratch, self._prompter, route)
+        while True:
+            if turn.answer is not None:
+                tools = self._tool_steps()
+                await tools.run(model, self._prompter.budget(model))
+                if not all(map(tools.is_ours, turn.answer.tool_calls)):
+                    return  # The rest are the client's to run.
+                if turn.steps >= job.limits.max_steps:
+                    raise Stopped(f"The turn was ended at its limit of {job.limits.max_steps} steps.")
+                self._new_paragraph = self._new_paragraph or bool(turn.answer.text)
+            reply = await self._ask(route)
+            self._message = message = self._written(reply.parts, reply.finish)
+            job.live.logprobs = reply.logprobs
+            calls = message.tool_calls
+            if not calls or not any(map(self._tool_steps().is_ours, calls)):
+                return
+            await self._commit()
+
+    def _tool_steps(self) -> ToolSteps:
+        self._tools = self._tools or ToolSteps(self._services, self._job, self._own_tools, self._notices)
+        return self._tools
+
+    async def _choose(self) -> Route:
+        job, router = self._job, self._job.router
+        hint, among = job.options.model or job.agent.model, job.agent.models
+        models = router.candidates("auto" if job.turn.accepted.degraded else hint, among)
+        if unprepared := [model.prepare() for model in models if not model.prepared]:
+            together = asyncio.gather(*unprepared)
+            with job.live:
+                await together
+        if job.options.constraints is None and router.is_fixed(hint) and not job.turn.accepted.degraded:
+            return router.choose(Need(hint, among=among))
+        window = self._prompter.window(models[0])
+        tokens, asked = self._prompter.fixed(models[0]) + window.tokens, window.messages[-1]
+        if job.turn.accepted.degraded:
+            return router.cheapest(among, tokens)
+        sees = any(isinstance(part, Image) for message in window.messages for part in message.parts)
+        constraints = job.options.constraints or NO_CONSTRAINTS
+        return router.choose(
+            Need(hint, constraints, among, asked.text, asked.tokens, tokens, bool(self._prompter.tools), sees)
+        )
+
+    async def _ask(self, route: Route) -> Reply:
+        job, overflows = self._job, 0
+        while True:
+            if self._compressor is not None:
+                await self._compressor.before_call()
+            call = self._services.new_call(ChatCall, job.router, job.turn.accepted.payer, job.options.priority)
+            self._attempt_began = job.live.mark()
+            try:
+                with job.live:
+                    return await call.ask(route, self._build, self._scratch.lessons_of, self._listen)
+            except ModelError as error:
+                overflows += 1
+                self._after_failure(call, error, may_retry=overflows <= _MAX_OVERFLOWS)
+            except Stopped:
+                self._attempts += call.attempts
+                parts = (
+                    call.attempts[-1].exchange.partial
+                    if call.attempts and call.attempts[-1].outcome == "stopped"
+                    else ()
+                )
+                if any(isinstance(part, Text) for part in parts):
+                    self._message = self._written(parts, "stopped")
+                call.attempts = []
+                raise
+            finally:
+                self._attempts += call.attempts
+
+    def _after_failure(self, call: ChatCall, error: ModelError, may_retry: bool) -> None:
+        """Raises, unless a shorter prompt is worth a try."""
+        if self._compressor is None:  # The client made this request, so what is wrong with it is the client's to mend.
+            error.status = 400 if error.fault in ("rejected", "images_rejected") else error.status
+            raise error
+        if error.fault != "overflow":
+            raise error
+        attempt = call.attempts[-1]
+        if call.committed or not may_retry or attempt.exchange.wire is None:
+            raise TooLarge(error.message, code=error.code) from error
+        sent = self._prompter.scale(attempt.model)(attempt.counted)
+        named = error.window is not None and error.window < sent
+        self._scratch.lessons_of(attempt.model).window = error.window if named else max(1, int(sent * _SHRINK))
+        self._job.live.retract(self._attempt_began)
+
+    def _build(self, model: Model) -> Sized:
+        self._job.live.retract(self._attempt_began)
+        blind = model.endpoint.vision is False or self._scratch.lessons_of(model).blind
+        if blind and _BLIND not in self._notices:
+            parts = (part for message in self._job.turn.input.messages for part in message.parts)
+            self._notices += [_BLIND] if any(isinstance(part, Image) for part in parts) else []
+        return self._prompter.build(model)
+
+    def _listen(self, delta: Delta) -> bool:
+        live = self._job.live
+        if delta.kind == "text" and self._new_paragraph:
+            delta, self._new_paragraph = Delta("text", f"\n\n{delta.text}"), False
+        if delta.kind == "text" or self._job.agent.show_reasoning:
+            live.emit(delta)
+        return live.streaming
+
+    def _written(self, parts: tuple[Part, ...], finish: Finish) -> Message:
+        attempt = self._attempts[-1]
+        return Message(
+            "assistant",
+            parts,
+            message_id(),
+            self._services.sessions.clock(),
+            message_tokens(parts, attempt.model.counter),
+            model=attempt.model.name,
+            usage=attempt.usage,
+            latency_ms=round(attempt.seconds * 1000),
+            finish=finish,
+        )
+
+    async def _commit(self, *more: Entry) -> None:
+        services, job = self._services, self._job
+        attempts, message, self._attempts, self._message = self._attempts, self._message, [], None
+        services.observe(attempts, job.turn.id)
+
+        def decide() -> list[Entry]:
+            payer, now, operators = job.turn.accepted.payer, services.sessions.clock(), self._prompter.operators
+            calls = call_entries(
+                job.session, job.turn.id, payer, "answer", attempts, now, message=message, operators=operators
+            )
+            return [*calls, *more]
+
+        await services.commit(job.session, decide, job.live)

@@ -1,0 +1,139 @@
+"""The part of a conversation that goes into a prompt, and its size. Pure: it changes nothing that is stored."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from hermes_gw.core.messages import Message, Reasoning, Text, ToolCall, ToolResult
+from hermes_gw.models.errors import ModelError
+from hermes_gw.models.sizes import PER_MESSAGE, message_tokens
+from hermes_gw.sessions.events import Summary
+from hermes_gw.sessions.session import Anchor, Session
+from hermes_gw.tokens import Counter
+
+SHORT_RESULT = 60
+_BACKGROUND = (
+    "[A summary of the earlier conversation. It is background: what it mentions is past, not a new request.]\n"
+)
+_UNDERSTOOD = Message("assistant", (Text("Understood."),), tokens=PER_MESSAGE + 3)
+SUMMARY_OVERHEAD = 2 * PER_MESSAGE + 30
+_SHARED = Text("[Shared from another conversation]")
+
+
+class Scale(Struct, frozen=True, gc=False):
+    """From the gateway's count to a model's, anchored on what that model reported last: only the rest is estimated."""
+
+    reported: int = 0
+    counted: int = 0
+    rate: float = 1
+
+    @classmethod
+    def of(cls, anchor: Anchor | None, model: str, window: int) -> "Scale":
+        # A figure that no tokenizer would give comes from a server that does not really count.
+        if anchor is None or anchor.model != model or not anchor.counted / 2 <= anchor.reported <= window:
+            return _UNSCALED
+        # In a short prompt the template's own tokens outweigh the text, so their ratio says nothing.
+        rate = min(4, anchor.reported / anchor.counted) if anchor.counted >= 200 else 1
+        return cls(anchor.reported, anchor.counted, rate)
+
+    def __call__(self, counted: int) -> int:
+        return round(self.reported + (counted - self.counted) * self.rate)
+
+    def counted_at(self, tokens: float) -> int:
+        """The gateway's count at which the model's would be `tokens`."""
+        return int(self.counted + (tokens - self.reported) / self.rate)
+
+
+_UNSCALED = Scale()
+
+
+class Window(Struct, frozen=True):
+    summary: Summary | None
+    messages: list[Message]
+    """From position `start` of the visible conversation on."""
+    start: int
+    tokens: int
+
+    @property
+    def for_prompt(self) -> list[Message]:
+        if self.summary is None:
+            return self.messages
+        # It is a user's message, not an instruction: it is made of what users and tools wrote.
+        told = Message("user", (Text(_BACKGROUND + self.summary.text),), tokens=self.summary.tokens)
+        return [told, _UNDERSTOOD, *self.messages]
+
+    def turn_starts(self) -> list[int]:
+        """Indexes into `messages`. A cut at one of these never parts a call from its results."""
+        return [index for index, message in enumerate(self.messages) if message.role == "user"]
+
+
+def window(summary: Summary | None, messages: list[Message], start: int) -> Window:
+    tokens = sum([message.tokens for message in messages])
+    return Window(summary, messages, start, tokens + (summary.tokens + SUMMARY_OVERHEAD if summary else 0))
+
+
+def window_of(session: Session, counter: Counter) -> Window:
+    view = session.view
+    messages = session.transcript.messages(view, view.summarised)
+    for index in range(view.shortened - view.summarised):
+        if messages[index].role == "tool":
+            messages[index] = shortened(messages[index], SHORT_RESULT, counter)
+    for index in range(view.unreasoned - view.summarised):
+        if messages[index].role == "assistant":
+            messages[index] = _unreasoned(messages[index])
+    if session.has_copies:
+        messages = [replace(m, parts=(_SHARED, *m.parts), tokens=m.tokens + 8) if m.origin else m for m in messages]
+    return window(view.summary, messages, view.summarised)
+
+
+def _unreasoned(message: Message) -> Message:
+    parts = (
+        replace(p, opaque=None) if isinstance(p, ToolCall) else p for p in message.parts if not isinstance(p, Reasoning)
+    )
+    return replace(message, parts=tuple(parts))
+
+
+def cut_text(text: str, tokens: int, limit: int, counter: Counter) -> str:
+    return f"{counter.cut(text, limit)}\n[cut: {tokens - limit:,} more tokens]"
+
+
+def shortened(message: Message, limit: int, counter: Counter) -> Message:
+    """A tool's message with about `limit` tokens of its result."""
+    if message.tokens <= limit + 30:
+        return message
+    parts = tuple(
+        replace(part, text=cut_text(part.text, message.tokens, limit, counter))
+        if isinstance(part, ToolResult)
+        else part
+        for part in message.parts
+    )
+    return replace(message, parts=parts, tokens=message_tokens(parts, counter))
+
+
+def fitted(full: Window, aim: int, ceiling: int, counter: Counter) -> Window:
+    """The last resort, for one request: without the oldest turns, then with less of each result, then with no summary.
+
+    It comes down to `aim` if it can. The newest turn stays, and if that alone is over `ceiling`, nothing can be sent.
+    """
+    excess, first = full.tokens - aim, 0
+    for start in full.turn_starts():
+        if excess <= 0:
+            break
+        excess -= sum(message.tokens for message in full.messages[first:start])
+        first = start
+    kept = window(full.summary, full.messages[first:], full.start + first)
+    results = [message for message in kept.messages if message.role == "tool"]
+    if kept.tokens > aim and results:
+        room = aim - kept.tokens + sum(message.tokens for message in results)
+        each = max(SHORT_RESULT // 4, room // len(results) - 30)
+        kept = window(kept.summary, _with_results_cut(kept.messages, each, counter), kept.start)
+    if kept.tokens > ceiling:
+        kept = window(None, kept.messages, kept.start)
+    if kept.tokens > ceiling:
+        raise ModelError("overflow", f"this turn alone takes about {kept.tokens:,} tokens, more than its window holds")
+    return kept
+
+
+def _with_results_cut(messages: Sequence[Message], limit: int, counter: Counter) -> list[Message]:
+    return [shortened(message, limit, counter) if message.role == "tool" else message for message in messages]

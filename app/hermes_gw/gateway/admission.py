@@ -1,0 +1,151 @@
+"""Whether a turn may begin: backpressure first, then the caps that always stop, then the quotas that may yield."""
+
+import asyncio
+import contextlib
+import time
+from collections import Counter
+
+from cachetools import LRUCache
+
+from hermes_gw.core.errors import OverQuota, Unavailable
+from hermes_gw.gateway.caps import Caps
+from hermes_gw.gateway.rates import Bucket, SlidingMinute
+from hermes_gw.models.queue import Priority
+from hermes_gw.sessions.events import Payer
+from hermes_gw.sessions.session import Session
+
+# Multiples of the high watermark, above which even these are shed.
+_HEADROOM = {"high": 1.25, "urgent": 1.5}
+# So that one user can neither fill the waiting room nor, by being degraded, the box.
+_MAX_OVER_QUOTA_PER_USER = 64
+
+
+class Admission:
+    def __init__(self, caps: Caps) -> None:
+        self.caps = caps
+        self.open_turns = 0
+        self.queued = 0
+        self._shedding = False
+        self._active: dict[tuple[str, str], dict[str, int]] = {}
+        """Per user, channel and agent: the open turns of each session."""
+        self._queued: Counter[str] = Counter()
+        self._minutes: LRUCache[str, SlidingMinute] = LRUCache(100_000)
+        self._buckets: dict[tuple[str, str], Bucket] = {}
+        self._left = asyncio.Event()
+
+    async def admit(self, payer: Payer, session: Session, priority: Priority, *, may_degrade: bool = True) -> bool:
+        """Whether the turn is degraded. It then counts as open until `leave`."""
+        self._shed(priority)
+        await self.caps.check_storage(payer.user)
+        self.caps.check_cost(payer)
+        over = self._over(payer, session)
+        degraded = False
+        if over is not None:
+            enforcement = self.caps.settings.enforcement
+            load = sum(self._active.get(("user", payer.user), {}).values()) + self._queued[payer.user]
+            if load >= _MAX_OVER_QUOTA_PER_USER:
+                raise over
+            if enforcement == "degrade" and may_degrade:
+                self._shed("low")
+                degraded = True
+            elif enforcement == "queue":
+                await self._queue(payer, session, over)
+            else:
+                raise over
+        if not degraded:
+            self._take_rates(payer)
+        self.enter(payer, session.id)
+        return degraded
+
+    def enter(self, payer: Payer, session_id: str) -> None:
+        self.open_turns += 1
+        for scope in _scopes(payer):
+            turns = self._active.setdefault(scope, {})
+            turns[session_id] = turns.get(session_id, 0) + 1
+
+    def leave(self, payer: Payer, session_id: str) -> None:
+        self.open_turns -= 1
+        for scope in _scopes(payer):
+            turns = self._active[scope]
+            turns[session_id] -= 1
+            if not turns[session_id]:
+                del turns[session_id]
+                if not turns:
+                    del self._active[scope]
+        if self._shedding and self.open_turns + self.queued <= self.caps.settings.backpressure.low:
+            self._shedding = False
+        if self.queued:
+            self._left.set()
+            self._left.clear()
+
+    def _shed(self, priority: Priority) -> None:
+        """Low priority is shed from the low watermark; normal from the high one, until the load is low again."""
+        marks, load = self.caps.settings.backpressure, self.open_turns + self.queued
+        self._shedding = load >= marks.high or (self._shedding and load > marks.low)
+        if priority == "low":
+            shed = self._shedding or load >= marks.low
+        else:
+            shed = self._shedding if priority == "normal" else load >= marks.high * _HEADROOM[priority]
+        if shed:
+            raise Unavailable("The gateway is overloaded. Try again shortly.", code="overloaded", retry_after=2)
+
+    def _over(self, payer: Payer, session: Session) -> OverQuota | None:
+        quota, now = self.caps.of_user(payer.user), time.monotonic()
+        if self._is_full(("user", payer.user), session.id, quota.max_active_sessions):
+            return OverQuota(
+                f"You have turns running in {quota.max_active_sessions} sessions, which is your quota.", retry_after=1
+            )
+        limit = quota.max_requests_per_minute
+        if limit is not None and (wait := self._minute(payer.user).wait(now, limit)):
+            return OverQuota(f"Your quota of {limit:,} requests a minute is used up.", retry_after=wait)
+        for kind, name, group in self.caps.of_groups(payer):
+            if self._is_full((kind, name), session.id, group.max_active_sessions):
+                return OverQuota(
+                    f"The {kind} `{name}` is at its quota of {group.max_active_sessions} sessions.", retry_after=1
+                )
+            rate = group.max_requests_per_minute
+            if rate and (wait := self._buckets.setdefault((kind, name), Bucket()).wait(now, rate, group.burst or rate)):
+                message = f"The {kind} `{name}` is at its quota of {rate:,} requests a minute."
+                return OverQuota(message, retry_after=wait)
+        return self.caps.over_tokens(payer.user) or self.caps.over_session(session)
+
+    def _is_full(self, scope: tuple[str, str], session_id: str, limit: int | None) -> bool:
+        turns = self._active.get(scope, ())
+        return limit is not None and len(turns) >= limit and session_id not in turns
+
+    def _minute(self, user: str) -> SlidingMinute:
+        minute = self._minutes.get(user)
+        if minute is None:
+            minute = self._minutes[user] = SlidingMinute()
+        return minute
+
+    def _take_rates(self, payer: Payer) -> None:
+        now = time.monotonic()
+        if self.caps.of_user(payer.user).max_requests_per_minute is not None:
+            self._minute(payer.user).take(now)
+        for kind, name, group in self.caps.of_groups(payer):
+            if group.max_requests_per_minute:
+                self._buckets[kind, name].take(now, group.max_requests_per_minute)
+
+    async def _queue(self, payer: Payer, session: Session, over: OverQuota | None) -> None:
+        """What cannot come right within the time allowed is refused at once."""
+        deadline = time.monotonic() + self.caps.settings.max_wait
+        self.queued += 1
+        self._queued[payer.user] += 1
+        try:
+            while over is not None:
+                left = deadline - time.monotonic()
+                if over.retry_after is None or left <= 0 or over.retry_after > max(left, 1):
+                    raise over
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(min(left, over.retry_after)):
+                        await self._left.wait()
+                over = self._over(payer, session)
+            self.caps.check_cost(payer)
+        finally:
+            self.queued -= 1
+            self._queued -= Counter((payer.user,))
+
+
+def _scopes(payer: Payer) -> tuple[tuple[str, str], ...]:
+    return ("user", payer.user), ("channel", payer.channel), ("agent", payer.agent)

@@ -1,0 +1,64 @@
+"""Which agent, model and limits a turn runs with. A reload replaces them for the turns that start after it."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from hermes_gw.access.identify import Identifier
+from hermes_gw.access.roles import CHAT
+from hermes_gw.core.errors import NotFound, StorageError
+from hermes_gw.core.identity import Identity
+from hermes_gw.core.journal import Journal
+from hermes_gw.engine.context import Job
+from hermes_gw.engine.live import LiveTurn
+from hermes_gw.engine.options import NO_OPTIONS, Options
+from hermes_gw.engine.settings import PLAIN, AgentSettings, TurnSettings
+from hermes_gw.models.catalog import Catalog
+from hermes_gw.sessions.prompts import own_scope
+from hermes_gw.sessions.session import Session, Turn
+
+
+class Agents:
+    def __init__(self, journal: Journal, catalog: Catalog, identifier: Identifier) -> None:
+        self.all: dict[str, AgentSettings] = {}
+        self.fresh: dict[str, tuple[Identity, Options]] = {}
+        """By turn: what the request brought, for a turn that starts at once. Any other reads it from the journal."""
+        self._journal = journal
+        self._catalog = catalog
+        self._identifier = identifier
+        self._limits = TurnSettings()
+
+    def configure(self, agents: Sequence[AgentSettings], limits: TurnSettings) -> None:
+        self.all = {agent.name: agent for agent in agents}
+        self._limits = limits
+
+    def find(self, name: str | None) -> AgentSettings:
+        """None is the default agent, which is the first; an empty name is a plain call."""
+        if name is None:
+            return next(iter(self.all.values()))
+        agent = self.all.get(name) if name else PLAIN
+        if agent is None:
+            raise NotFound(
+                f"There is no agent {name[:100]!r}. Choose from: {', '.join(self.all)}.", code="agent_not_found"
+            )
+        return agent
+
+    def job_for(self, session: Session, turn: Turn, live: LiveTurn) -> Job:
+        """A turn that has waited, or outlived the process, runs with its sender's rights as they are now."""
+        accepted = turn.accepted
+        if fresh := self.fresh.pop(turn.id, None):
+            identity, options = fresh
+        else:
+            identity = self._identifier.again(accepted.payer.user, accepted.key_id, accepted.personal)
+            identity.require(CHAT)
+            options = self._stored_options(session, turn)
+        agent = self.find(accepted.payer.agent)
+        return Job(session, turn, live, identity, agent, options, self._catalog.router, self._limits)
+
+    def _stored_options(self, session: Session, turn: Turn) -> Options:
+        if turn.input.options is None:
+            return NO_OPTIONS
+        data = self._journal.piece(own_scope(session.created, session.stream), turn.input.options)
+        if data is None:
+            raise StorageError("The options of this turn are missing. Run `hermes-gw verify`.")
+        return msgspec.json.decode(data, type=Options)

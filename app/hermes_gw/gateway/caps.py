@@ -1,0 +1,108 @@
+"""The quotas on what has been spent or stored. They are read from the journal, so a restart changes nothing."""
+
+from datetime import timedelta
+from typing import Literal
+
+from cachetools import LRUCache
+
+from hermes_gw.core.errors import OverQuota
+from hermes_gw.core.ids import DAY, HOUR, Clock, moment
+from hermes_gw.gateway.settings import GroupQuota, QuotaSettings, UserQuota
+from hermes_gw.sessions.events import Payer
+from hermes_gw.sessions.ledger import TOKENS, Ledger
+from hermes_gw.sessions.session import Session
+
+# Growth is added up as it happens; what erasure gives back shows when the sum is read again, which is this seldom.
+_RECOUNT_MS = 1000
+_UNLIMITED = GroupQuota()
+
+
+class Caps:
+    """Implements the engine's `Allowance`."""
+
+    def __init__(self, ledger: Ledger, clock: Clock, settings: QuotaSettings) -> None:
+        self._ledger = ledger
+        self._clock = clock
+        self._stored: LRUCache[str, list[int]] = LRUCache(100_000)
+        """Per user: bytes, and when they were last read from the journal."""
+        self.configure(settings)
+
+    def configure(self, settings: QuotaSettings) -> None:
+        self.settings = settings
+        self._users = {name.lower(): quota for name, quota in settings.users.items()}
+
+    def of_user(self, user: str) -> UserQuota:
+        return self._users.get(user.lower(), self.settings.per_user) if self._users else self.settings.per_user
+
+    def of_groups(self, payer: Payer) -> list[tuple[Literal["channel", "agent"], str, GroupQuota]]:
+        """Those that have any limit."""
+        settings = self.settings
+        groups: list[tuple[Literal["channel", "agent"], str, GroupQuota]] = []
+        if (quota := settings.channels.get(payer.channel, settings.per_channel)) != _UNLIMITED:
+            groups.append(("channel", payer.channel, quota))
+        if payer.agent and (quota := settings.agents.get(payer.agent, settings.per_agent)) != _UNLIMITED:
+            groups.append(("agent", payer.agent, quota))
+        return groups
+
+    def check_cost(self, payer: Payer) -> None:
+        quota, now = self.of_user(payer.user), self._clock()
+        if (cap := quota.max_cost_per_month) is not None:
+            first = moment(now).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
+            if self._ledger.of_user(payer.user, "cost", int(first.timestamp()) * 1000) >= cap:
+                left = (first + timedelta(days=32)).replace(day=1).timestamp() - now / 1000
+                raise OverQuota(f"Your cost cap of ${cap:g} a month is reached.", code="cost_cap", retry_after=left)
+        if (cap := quota.max_cost_per_day) is not None and self._ledger.of_user(
+            payer.user, "cost", now - now % DAY
+        ) >= cap:
+            raise OverQuota(
+                f"Your cost cap of ${cap:g} a day is reached.", code="cost_cap", retry_after=_left(now, DAY)
+            )
+        for kind, name, group in self.of_groups(payer):
+            if (cap := group.max_cost_per_day) is not None and self._ledger.cost_of_day(kind, name, now) >= cap:
+                message = f"The cost cap of ${cap:g} a day for the {kind} `{name}` is reached."
+                raise OverQuota(message, code="cost_cap", retry_after=_left(now, DAY))
+
+    def check_tool_calls(self, payer: Payer, session: Session, more: int) -> None:
+        now = self._clock()
+        if (cap := self.settings.per_session.max_tool_calls) is not None and session.tool_calls + more > cap:
+            raise OverQuota(f"This session's quota of {cap:,} tool calls is used up.")
+        cap = self.of_user(payer.user).max_tool_calls_per_day
+        if cap is not None and self._ledger.of_user(payer.user, "tool_calls", now - now % DAY) + more > cap:
+            raise OverQuota(f"Your quota of {cap:,} tool calls a day is used up.", retry_after=_left(now, DAY))
+
+    def over_tokens(self, user: str) -> OverQuota | None:
+        cap = self.of_user(user).max_tokens_per_hour
+        if cap is None or self._ledger.of_user(user, TOKENS, now := self._clock()) < cap:
+            return None
+        return OverQuota(f"Your quota of {cap:,} tokens an hour is used up.", retry_after=_left(now, HOUR))
+
+    def over_session(self, session: Session) -> OverQuota | None:
+        quota = self.settings.per_session
+        if quota.max_messages is not None and session.view.length + len(session.open_turns) >= quota.max_messages:
+            limit = f"{quota.max_messages:,} messages"
+        elif quota.max_tokens is not None and session.usage.total >= quota.max_tokens:
+            limit = f"{quota.max_tokens:,} tokens"
+        elif quota.max_age is not None and session.version and self._clock() - session.created_at >= quota.max_age.ms:
+            limit = f"{quota.max_age} of age"
+        else:
+            return None
+        return OverQuota(f"This session has reached its quota of {limit}. Start a new one.", code="session_quota")
+
+    def grew(self, user: str, size: int) -> None:
+        if stored := self._stored.get(user):
+            stored[0] += size
+
+    async def check_storage(self, user: str) -> None:
+        cap = self.of_user(user).max_storage
+        if cap is None:
+            return
+        stored = self._stored.get(user)
+        if stored is None or (stored[0] >= cap and self._clock() - stored[1] >= _RECOUNT_MS):
+            stored = self._stored[user] = [await self._ledger.stored_bytes(user), self._clock()]
+        if stored[0] >= cap:
+            message = f"Your storage quota of {cap} is used up. Deleted sessions give their space back once erased."
+            raise OverQuota(message, code="storage_quota")
+
+
+def _left(now: int, period: int) -> float:
+    return (period - now % period) / 1000

@@ -1,0 +1,81 @@
+"""The gateway's parts, joined. Every way in holds one of these."""
+
+import time
+from weakref import WeakKeyDictionary
+
+from hermes_gw.access.identify import Identifier
+from hermes_gw.access.roles import Roles
+from hermes_gw.access.users import Users
+from hermes_gw.core.errors import Conflict
+from hermes_gw.core.ids import Clock
+from hermes_gw.core.journal import Entry, Journal
+from hermes_gw.core.tools import Toolset
+from hermes_gw.engine.context import Services
+from hermes_gw.gateway.admission import Admission
+from hermes_gw.gateway.agents import Agents
+from hermes_gw.gateway.caps import Caps
+from hermes_gw.gateway.housekeeping import Housekeeping
+from hermes_gw.gateway.intake import Intake
+from hermes_gw.gateway.lanes import Lanes
+from hermes_gw.gateway.outbox import Outbox
+from hermes_gw.gateway.settings import QuotaSettings
+from hermes_gw.models.catalog import Catalog
+from hermes_gw.sessions import events as e
+from hermes_gw.sessions.ledger import Ledger
+from hermes_gw.sessions.repository import Sessions
+from hermes_gw.sessions.session import Session
+from hermes_gw.sessions.settings import SessionSettings
+from hermes_gw.telemetry.log import Log
+from hermes_gw.telemetry.metrics import Metrics
+
+
+class Gateway:
+    """It starts with default settings; the wiring gives each part its own before anything is accepted."""
+
+    def __init__(self, journal: Journal, clock: Clock, catalog: Catalog, toolset: Toolset | None, log: Log) -> None:
+        self.journal = journal
+        self.catalog = catalog
+        self.log = log
+        self.metrics = Metrics()
+        self.users = Users(journal, clock, Roles({}))
+        self.identifier = Identifier(self.users)
+        self.sessions = Sessions(journal, clock, SessionSettings())
+        self.ledger = Ledger(journal)
+        self.caps = Caps(self.ledger, clock, QuotaSettings())
+        self.sessions.on_growth = self.caps.grew
+        self.admission = Admission(self.caps)
+        self.outbox = Outbox(self.sessions)
+        self.agents = Agents(journal, catalog, self.identifier)
+        self.services = Services(self.sessions, self.caps, toolset, log, self.metrics, WeakKeyDictionary(), set())
+        self.lanes = Lanes(self.services, self.admission, self.outbox, self.agents.job_for)
+        self.intake = Intake(self.sessions, catalog, self.agents, self.admission, self.lanes)
+        self.housekeeping = Housekeeping(self.sessions, self.outbox, log)
+        self._wrote_at = 0.0
+        for name, meaning, read in (
+            ("hermes_turns_running", "Turns under way.", lambda: self.lanes.running),
+            ("hermes_queue_depth", "Turns that wait for their session, a quota or a model's slot.", self.queue_depth),
+            ("hermes_outbox_depth", "Answers that wait to be delivered.", self.outbox.waiting),
+            ("hermes_session_cache_bytes", "Sessions held in memory.", lambda: self.sessions.hot_bytes),
+        ):
+            self.metrics.gauge(name, meaning, read)
+
+    def queue_depth(self) -> int:
+        for_models = sum(model.queue.waiting for model in self.catalog.router.models.values())
+        return max(0, self.admission.open_turns - self.lanes.running) + self.admission.queued + for_models
+
+    async def check_ready(self) -> None:
+        """It includes a real write. Anyone may ask, so one that succeeded is trusted for a second."""
+        self.intake.check_open()
+        if time.monotonic() - self._wrote_at > 1:
+            await self.journal.check_writable()
+            self._wrote_at = time.monotonic()
+
+    async def delete(self, session: Session) -> None:
+        await self.lanes.stop(session, "The session was deleted.")
+
+        def decide() -> list[Entry]:
+            if session.open_turns:
+                raise Conflict("A new turn began in the session meanwhile.", code="turn_running")
+            return [] if session.erased or session.status == "deleted" else [e.entry(e.StatusChanged("deleted"))]
+
+        await self.sessions.change(session, decide)

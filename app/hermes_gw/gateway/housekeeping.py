@@ -1,0 +1,43 @@
+"""The work that time alone makes due."""
+
+import asyncio
+import contextlib
+from typing import NoReturn
+
+from hermes_gw.core.errors import StorageError
+from hermes_gw.gateway.claims import IDEMPOTENCY, IDEMPOTENCY_HOLDS
+from hermes_gw.gateway.outbox import Outbox
+from hermes_gw.sessions.lifecycle import sweep, sweep_interval
+from hermes_gw.sessions.repository import Sessions
+from hermes_gw.telemetry.log import Log
+
+
+class Housekeeping:
+    def __init__(self, sessions: Sessions, outbox: Outbox, log: Log) -> None:
+        self._sessions = sessions
+        self._outbox = outbox
+        self._log = log
+        self._changed = asyncio.Event()
+
+    def settings_changed(self) -> None:
+        self._changed.set()
+
+    async def once(self) -> None:
+        sessions = self._sessions
+        await self._outbox.expire()
+        await sessions.journal.expire_claims(f"{IDEMPOTENCY}/", sessions.clock() - IDEMPOTENCY_HOLDS)
+        for failure in await sweep(sessions):
+            self._log.error("housekeeping_failed", cause=failure.message)
+
+    async def run(self) -> NoReturn:
+        while True:
+            self._changed.clear()
+            try:
+                await self.once()
+            except StorageError as error:
+                self._log.error("housekeeping_failed", cause=error.message)
+            except Exception as error:  # noqa: BLE001 - one round ends here, and the next must still come
+                self._log.exception("housekeeping_failed", error)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(sweep_interval(self._sessions.settings)):
+                    await self._changed.wait()

@@ -1,0 +1,160 @@
+"""Runs turns: one at a time in each session, sessions side by side. A lane needs nothing but the session's events."""
+
+import asyncio
+from collections.abc import Callable
+
+from hermes_gw.core.errors import GatewayError, StorageError, Unavailable
+from hermes_gw.engine.context import Job, Services
+from hermes_gw.engine.live import LiveTurn
+from hermes_gw.engine.turn import TurnRun, ending
+from hermes_gw.gateway.admission import Admission
+from hermes_gw.gateway.outbox import Outbox
+from hermes_gw.sessions import events as e
+from hermes_gw.sessions.session import Session, Turn
+
+# A turn during which the gateway died this often may be what kills it.
+MAX_RESUMES = 20
+
+
+class Lanes:
+    def __init__(
+        self,
+        services: Services,
+        admission: Admission,
+        outbox: Outbox,
+        job_for: Callable[[Session, Turn, LiveTurn], Job],
+    ) -> None:
+        self.live: dict[str, LiveTurn] = {}
+        """By turn. Every turn in here has entered the admission's count."""
+        self._services = services
+        self._admission = admission
+        self._outbox = outbox
+        self._job_for = job_for
+        self._lanes: dict[str, asyncio.Task[None]] = {}
+
+    @property
+    def running(self) -> int:
+        return len(self._lanes)
+
+    def wake(self, session: Session, *, resuming: bool = False) -> None:
+        if session.id not in self._lanes:
+            self._lanes[session.id] = asyncio.create_task(self._run(session, resuming))
+
+    async def recover(self) -> int:
+        """Take up every turn that began and did not end. Call it before anything new is accepted."""
+        sessions, log = self._services.sessions, self._services.log
+        count = 0
+        for (id,) in await sessions.journal.query("SELECT DISTINCT session FROM turns WHERE open"):
+            try:
+                session = await sessions.load(id)
+            except StorageError as error:
+                log.error("recovery_failed", session_id=id, cause=error.message)
+                continue
+            for turn in session.open_turns:
+                self._adopt(session, turn)
+                count += 1
+            self.wake(session, resuming=True)
+        return count
+
+    def live_turn(self, session: Session, turn: Turn) -> LiveTurn | None:
+        """None once the turn is over."""
+        if turn.ended is None and turn.id not in self.live:
+            self._adopt(session, turn)
+            self.wake(session)
+        return self.live.get(turn.id)
+
+    def _adopt(self, session: Session, turn: Turn) -> LiveTurn:
+        self._admission.enter(turn.accepted.payer, session.id)
+        self.live[turn.id] = LiveTurn(streaming=False)
+        return self.live[turn.id]
+
+    async def stop(self, session: Session, reason: str = "The turn was stopped.") -> None:
+        """End the running turn and those that wait. Their messages stay."""
+        turns = [live for turn in session.open_turns if (live := self.live_turn(session, turn))]
+        for live in turns:
+            live.stop(reason)
+        for live in turns:
+            await live.wait()
+
+    async def present_work_done(self) -> None:
+        """Returns when the turns that are open now, and the summaries that follow them, are over."""
+        for live in list(self.live.values()):
+            while not live.done:
+                try:
+                    await live.wait()
+                except GatewayError:
+                    await asyncio.sleep(0.5)
+        if self._services.background:
+            await asyncio.wait(self._services.background)
+
+    async def drain(self, seconds: float) -> int:
+        """Let turns finish for so long. Those that do not stay open for the next start; their number is returned."""
+        deadline = asyncio.get_running_loop().time() + seconds
+        while self._lanes and (left := deadline - asyncio.get_running_loop().time()) > 0:
+            await asyncio.wait(list(self._lanes.values()), timeout=left)
+        unfinished = list(self.live.values())
+        tasks = [*self._lanes.values(), *self._services.background]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        told = "The gateway is restarting. A message in a session is kept, and will be answered there."
+        for live in unfinished:
+            live.disappoint(Unavailable(told, code="restarting", retry_after=5))
+        return len(unfinished)
+
+    async def _run(self, session: Session, resuming: bool) -> None:
+        try:
+            while session.open_turns:
+                turn = session.open_turns[0]
+                live = self.live.get(turn.id) or self._adopt(session, turn)
+                await self._take(session, turn, live, resuming)
+                resuming = False
+                del self.live[turn.id]
+                self._admission.leave(turn.accepted.payer, session.id)
+                live.finish()
+                self._report(session, turn)
+        except Exception as error:
+            self._services.log.exception("lane_crashed", error, session_id=session.id)
+            for turn in session.open_turns:
+                if stranded := self.live.pop(turn.id, None):
+                    self._admission.leave(turn.accepted.payer, session.id)
+                    stranded.disappoint(GatewayError("The gateway failed on this session. Its log has the cause."))
+        finally:
+            del self._lanes[session.id]
+
+    async def _take(self, session: Session, turn: Turn, live: LiveTurn, resuming: bool) -> None:
+        services = self._services
+        if resuming or not turn.started:
+            mark = e.Resumed(turn.id) if turn.started else e.Started(turn.id)
+            await services.commit(session, lambda: [e.entry(mark)], live)
+        try:
+            if resuming and session.created.kind == "call":
+                raise Unavailable("The gateway restarted during this call. Send it again.", code="interrupted")
+            if turn.resumed > MAX_RESUMES:
+                raise GatewayError(f"The gateway stopped {MAX_RESUMES} times during this turn, and gave it up.")
+            run = TurnRun(services, self._job_for(session, turn, live))
+        except GatewayError as error:
+            end = ending(turn, None, error, [])
+            await services.commit(session, lambda: [end], live)
+        else:
+            await run.run()
+
+    def _report(self, session: Session, turn: Turn) -> None:
+        services, ended, payer = self._services, turn.ended, turn.accepted.payer
+        assert ended is not None
+        duration = session.active_at - turn.at
+        services.metrics.turn_ended(payer.channel, ended.outcome, duration / 1000)
+        fields = {
+            "trace_id": turn.id,
+            "session_id": session.id,
+            "user": payer.user,
+            "channel": payer.channel,
+            "model": turn.model,
+            "outcome": ended.code or ended.outcome,
+            "duration_ms": duration,
+            "tokens": turn.usage.total,
+            "cost_usd": turn.cost_usd,
+        }
+        services.log.write("warning" if ended.outcome == "failed" else "info", "turn", fields)
+        if ended.deliver is not None:
+            self._outbox.notify(ended.deliver)

@@ -1,0 +1,32 @@
+"""Request rates. They are this node's alone, and a restart forgets them. Times are seconds on a monotonic clock."""
+
+from collections import deque
+
+
+class SlidingMinute:
+    """No sixty seconds hold more than the limit."""
+
+    def __init__(self) -> None:
+        self._times: deque[float] = deque()
+
+    def wait(self, now: float, limit: int) -> float:
+        times = self._times
+        while times and times[0] <= now - 60:
+            times.popleft()
+        return 0 if len(times) < limit else times[-limit] + 60 - now if limit else 60
+
+    def take(self, now: float) -> None:
+        self._times.append(now)
+
+
+class Bucket:
+    """A steady rate, with a burst that builds up again at that rate."""
+
+    def __init__(self) -> None:
+        self._full_at = 0.0
+
+    def wait(self, now: float, per_minute: int, burst: int) -> float:
+        return max(0.0, self._full_at - now - (burst - 1) * 60 / per_minute - 1e-6)
+
+    def take(self, now: float, per_minute: int) -> None:
+        self._full_at = max(self._full_at, now) + 60 / per_minute

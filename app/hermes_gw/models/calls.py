@@ -1,0 +1,168 @@
+"""One call of a route: waiting for a slot, retrying, and falling back along its chain."""
+
+import asyncio
+import random
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from msgspec import Struct
+
+from hermes_gw.core.errors import Unavailable
+from hermes_gw.core.messages import NO_USAGE, Usage
+from hermes_gw.models.endpoint import Exchange
+from hermes_gw.models.errors import ModelError
+from hermes_gw.models.model import Model
+from hermes_gw.models.queue import Priority
+from hermes_gw.models.router import Route
+from hermes_gw.models.settings import RoutingSettings
+
+T = TypeVar("T")
+
+_PASSING = ("unreachable", "busy", "timeout", "malformed")
+# A second timeout or malformed reply will hardly be followed by a good one.
+_ONCE_MORE = ("timeout", "malformed")
+# Faults that a user's own request can cause say nothing of the model, and must not rest it for everyone.
+_MODELS_OWN = ("unreachable", "busy", "timeout", "refused")
+# With a fallback at hand, this is all the time that is spent on waiting for a failing model.
+_PATIENCE_SECONDS = 0.9
+
+
+class Attempt(Struct):
+    """One request to one model. Every attempt is recorded and priced, whatever came of it."""
+
+    model: Model
+    reason: str
+    exchange: Exchange
+    seconds: float = 0
+    counted: int = 0
+    """The gateway's own count of the prompt."""
+    usage: Usage = NO_USAGE
+    estimated: bool = False
+    outcome: str = "stopped"
+    error: str | None = None
+    reasoning_dropped: bool = False
+
+    @property
+    def cost(self) -> float | None:
+        return self.model.tariff.cost(self.usage)
+
+
+class Call(ABC, Generic[T]):
+    """Falling back happens only along the route's chain, and never once `committed`."""
+
+    def __init__(
+        self,
+        settings: RoutingSettings,
+        user: str,
+        priority: Priority,
+        check_spend: Callable[[], None],
+        redact: Callable[[str], str],
+    ) -> None:
+        self.attempts: list[Attempt] = []
+        self.committed = False
+        """Some of the answer has reached the user, so another attempt would repeat or contradict it."""
+        self._settings = settings
+        self._user = user
+        self._priority = priority
+        self._check_spend = check_spend
+        self._redact = redact
+
+    @abstractmethod
+    async def _send(self, attempt: Attempt) -> T:
+        """Make the request, and set the attempt's usage even if it fails."""
+
+    def _adapt(self, attempt: Attempt, error: ModelError) -> bool:
+        """Change the next request so that it avoids this error, if that can be done."""
+        return False
+
+    async def run(self, route: Route) -> T:
+        failures: list[tuple[str, ModelError]] = []
+        reason = route.reason
+        for model in route.chain:
+            last = model is route.chain[-1]
+            # With nothing to fall back on, a resting model is tried all the same.
+            if model.health.admit(self._settings.breaker) or last:
+                try:
+                    return await self._persist(model, reason, last)
+                except ModelError as error:
+                    failures.append((model.name, error))
+                    if self.committed or error.fault == "overflow":
+                        break
+            reason = f"fallback from {model.name}"
+        told = "; ".join(f"`{name}` failed: {error.message}" for name, error in failures)
+        final = failures[-1][1]
+        message = self._redact(f"The model {told}".rstrip(".") + ".")
+        raise ModelError(final.fault, message, retry_after=final.retry_after, window=final.window) from final
+
+    async def _persist(self, model: Model, reason: str, last: bool) -> T:
+        retry, health = self._settings.retry, model.health
+        began, failures = time.monotonic(), 0
+        while True:
+            if (asked := health.not_before - time.monotonic()) > 0:
+                if asked > (retry.max_wait if last else _PATIENCE_SECONDS):
+                    raise ModelError("busy", f"it asked not to be called for {asked:.0f} s", retry_after=asked)
+                await asyncio.sleep(asked)
+            attempt = Attempt(model, reason, Exchange())
+            try:
+                return await self._attempt(attempt)
+            except ModelError as error:
+                if self.committed:
+                    raise
+                if self._adapt(attempt, error):
+                    continue
+                failures += 1
+                wait = max(error.retry_after or 0, retry.backoff * 2 ** (failures - 1) * random.uniform(0.75, 1.25))
+                allowed = min(2, retry.attempts) if error.fault in _ONCE_MORE else retry.attempts
+                patient = wait <= retry.max_wait if last else time.monotonic() + wait - began <= _PATIENCE_SECONDS
+                if error.fault not in _PASSING or failures >= allowed or health.tripped or not patient:
+                    raise
+                await asyncio.sleep(wait)
+
+    async def _attempt(self, attempt: Attempt) -> T:
+        model, exchange = attempt.model, attempt.exchange
+        if not model.prepared:
+            await model.prepare()
+        if not model.queue.try_enter(self._user):
+            await self._wait_for_slot(model)
+        try:
+            self._check_spend()
+            exchange.started = time.monotonic()
+            self.attempts.append(attempt)
+            result = await self._send(attempt)
+        except ModelError as error:
+            attempt.outcome, attempt.error = error.fault, self._redact(error.message)
+            if error.fault in _MODELS_OWN:
+                model.health.failed(self._settings.breaker, attempt.error, error.retry_after)
+            raise
+        finally:
+            attempt.seconds = time.monotonic() - exchange.started
+            model.queue.leave()
+        attempt.outcome = "ok"
+        model.health.succeeded(exchange.first_token or attempt.seconds)
+        return result
+
+    async def _wait_for_slot(self, model: Model) -> None:
+        limit = self._settings.queue_timeout
+        try:
+            async with asyncio.timeout(limit):
+                await model.queue.enter(self._user, self._priority)
+        except TimeoutError:
+            message = f"The model `{model.name}` had no free slot for {limit}."
+            raise Unavailable(message, code="model_queue_full", retry_after=5) from None
+
+
+class EmbeddingCall(Call[list[list[float]]]):
+    texts: list[str]
+    dimensions: int | None
+
+    async def embed(self, route: Route, texts: list[str], dimensions: int | None) -> list[list[float]]:
+        self.texts, self.dimensions = texts, dimensions
+        return await self.run(route)
+
+    async def _send(self, attempt: Attempt) -> list[list[float]]:
+        result = await attempt.model.endpoint.embed(self.texts, self.dimensions)
+        attempt.estimated = result.usage is None
+        attempt.usage = result.usage or Usage(input=sum(map(attempt.model.counter.count, self.texts)))
+        return result.vectors

@@ -1,0 +1,63 @@
+"""The configured models: a reload keeps those that did not change, and retires the rest once they are idle."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from typing import Any
+
+from hermes_gw.models.model import Child, Model
+from hermes_gw.models.router import Router
+from hermes_gw.models.settings import ModelSettings, RoutingSettings
+from hermes_gw.outbound.client import Client
+
+
+class Catalog:
+    def __init__(self, client: Client, make_child: Callable[[ModelSettings], Child]) -> None:
+        self.router = Router((), RoutingSettings())
+        self._client = client
+        self._make_child = make_child
+        self._retired: list[Child] = []
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def plan(self, models: Sequence[ModelSettings], routing: RoutingSettings) -> Router:
+        """A router for these settings. It starts nothing and changes nothing, so a ConfigError leaves all as it was."""
+        built = []
+        for settings in models:
+            model = self.router.models.get(settings.name)
+            if model is None or model.settings != settings:
+                model = Model(
+                    settings, self._client, self._make_child(settings) if settings.provider == "local" else None
+                )
+            built.append(model)
+        return Router(built, routing)
+
+    def adopt(self, router: Router, earlier_turns_done: Callable[[], Awaitable[None]]) -> None:
+        old, self.router = self.router, router
+        kept = set(router.models.values())
+        if retired := [model.child for model in old.models.values() if model.child and model not in kept]:
+            self._retired += retired
+            self._spawn(self._retire(retired, earlier_turns_done))
+
+    def warm_up(self) -> None:
+        """Start the local servers and ask about each model now, so that the first turn need not."""
+        for model in self.router.models.values():
+            if model.child:
+                model.child.start()
+            if not model.prepared:
+                self._spawn(model.prepare())
+
+    async def _retire(self, children: list[Child], earlier_turns_done: Callable[[], Awaitable[None]]) -> None:
+        await earlier_turns_done()
+        for child in children:
+            await child.close()
+            self._retired.remove(child)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        for child in (*self._retired, *(model.child for model in self.router.models.values() if model.child)):
+            await child.close()

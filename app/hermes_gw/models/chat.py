@@ -1,0 +1,107 @@
+"""A call for a chat reply: what it adds to retrying is repairing the request, and counting a reply that broke off."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from hermes_gw.core.messages import Image, Reasoning, Text, ToolCall, Usage
+from hermes_gw.models.calls import Attempt, Call
+from hermes_gw.models.errors import ModelError
+from hermes_gw.models.model import Model
+from hermes_gw.models.request import Delta, Reply, Request
+from hermes_gw.models.router import Route
+from hermes_gw.models.sizes import PER_MESSAGE, message_tokens
+
+
+class Lessons(Struct):
+    """What one model's errors taught in one conversation. A user can provoke errors, so they teach nobody else."""
+
+    window: int | None = None
+    blind: bool = False
+    pad_reasoning: bool = False
+    drop_reasoning: bool = False
+    starts_in_reasoning: bool = False
+
+
+class Sized(Struct, frozen=True):
+    request: Request
+    counted: int
+    """The gateway's own count, before any correction by what the model reported earlier."""
+
+
+class ChatCall(Call[Reply]):
+    _build: Callable[[Model], Sized]
+    _lessons: Callable[[Model], Lessons]
+    _listen: Callable[[Delta], bool]
+    _request: Request
+
+    async def ask(
+        self,
+        route: Route,
+        build: Callable[[Model], Sized],
+        lessons: Callable[[Model], Lessons],
+        listen: Callable[[Delta], bool] = lambda delta: False,
+    ) -> Reply:
+        """`build` makes the request for each model tried. `listen` says whether a delta reached the user."""
+        self._build, self._lessons, self._listen = build, lessons, listen
+        return await self.run(route)
+
+    def _pass_on(self, delta: Delta) -> None:
+        if self._listen(delta) and delta.kind == "text":
+            self.committed = True
+
+    async def _send(self, attempt: Attempt) -> Reply:
+        model, exchange, lessons = attempt.model, attempt.exchange, self._lessons(attempt.model)
+        sized = self._build(model)
+        self._request = request = sized.request
+        attempt.counted = sized.counted
+        parts = None
+        try:
+            reply = await model.endpoint.chat(request, exchange, self._pass_on, drop_reasoning=lessons.drop_reasoning)
+            parts = reply.parts
+        finally:
+            # A request that was refused outright costs nothing. One that was begun is billed, reported or not.
+            if exchange.usage is not None and (parts is not None or exchange.usage.output > 1):
+                attempt.usage = exchange.usage
+            elif parts is not None or exchange.first_token is not None or exchange.usage is not None:
+                output = message_tokens(parts or exchange.partial, model.counter) - PER_MESSAGE
+                attempt.usage = replace(exchange.usage or Usage(input=request.tokens), output=max(1, output))
+                attempt.estimated = True
+        attempt.reasoning_dropped, lessons.drop_reasoning = lessons.drop_reasoning, False
+        if _silently_cut(attempt.usage.prompt, request):
+            lessons.window = attempt.usage.prompt
+            if not self.committed:
+                raise ModelError(
+                    "overflow", f"it kept only {attempt.usage.prompt:,} tokens of the prompt", window=lessons.window
+                )
+        return reply
+
+    def _adapt(self, attempt: Attempt, error: ModelError) -> bool:
+        lessons = self._lessons(attempt.model)
+        parts = [part for message in self._request.messages for part in message.parts]
+        if error.fault == "reasoning_rejected" and not lessons.drop_reasoning:
+            lessons.drop_reasoning = any(
+                isinstance(p, Reasoning) or (isinstance(p, ToolCall) and p.opaque) for p in parts
+            )
+            return lessons.drop_reasoning
+        if error.fault == "reasoning_missing" and not lessons.pad_reasoning:
+            lessons.pad_reasoning = True
+            return True
+        if error.fault == "images_rejected" and not lessons.blind:
+            lessons.blind = any(isinstance(part, Image) for part in parts)
+            return lessons.blind
+        return False
+
+
+# No window is smaller than this, so a lower count is a server that does not count, not one that cuts.
+_SMALLEST_CUT = 1024
+
+
+def _silently_cut(reported: int, request: Request) -> bool:
+    """Some servers drop the start of a prompt that is too long, and say so only in their count of it."""
+    if reported < _SMALLEST_CUT or reported * 1.6 > request.tokens:
+        return False
+    # Media is only guessed at and reasoning may not be sent, so only messages of plain text are evidence.
+    text = sum(m.tokens for m in request.messages if all(isinstance(part, Text) for part in m.parts))
+    return reported * 1.6 <= text

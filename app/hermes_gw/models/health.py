@@ -1,0 +1,50 @@
+"""How a model has been doing on this node: its circuit breaker, its latency and its share of successes."""
+
+import time
+
+from hermes_gw.models.settings import BreakerSettings
+
+_SMOOTHING = 0.2
+
+
+class Health:
+    def __init__(self) -> None:
+        self.latency: float | None = None
+        """Seconds to the first token, smoothed."""
+        self.availability = 1.0
+        self.last_error: str | None = None
+        self.not_before = 0.0
+        """Until when the server asked to be left alone."""
+        self._failures = 0
+        self._open_until: float | None = None
+
+    @property
+    def tripped(self) -> bool:
+        return self._open_until is not None
+
+    @property
+    def resting(self) -> bool:
+        return max(self._open_until or 0, self.not_before) > time.monotonic()
+
+    def admit(self, breaker: BreakerSettings) -> bool:
+        """While the breaker is open, one call per cooldown goes through to see whether the model is back."""
+        if self.resting:
+            return False
+        if self.tripped:
+            self._open_until = time.monotonic() + breaker.cooldown
+        return True
+
+    def succeeded(self, latency: float) -> None:
+        self.latency = latency if self.latency is None else self.latency + _SMOOTHING * (latency - self.latency)
+        self.availability += _SMOOTHING * (1 - self.availability)
+        self._failures, self._open_until, self.last_error = 0, None, None
+
+    def failed(self, breaker: BreakerSettings, cause: str, retry_after: float | None) -> None:
+        self.availability -= _SMOOTHING * self.availability
+        self.last_error = cause
+        self._failures += 1
+        if self._failures >= breaker.failures:
+            self._open_until = time.monotonic() + breaker.cooldown
+        if retry_after:
+            # A server that names a distant time is still tried again after a few minutes.
+            self.not_before = time.monotonic() + min(retry_after, 300)

@@ -1,0 +1,69 @@
+"""What a call costs: from the configuration, else from the list that travels with the gateway. Nothing is fetched."""
+
+import time
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from hermes_gw.core.messages import Usage
+from hermes_gw.models.settings import ModelSettings, Price
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo
+
+# Whose list price holds for a model behind an address that the list does not know, such as a company's proxy.
+_MAKERS = {"openai": "openai", "anthropic": "anthropic", "gemini": "google"}
+_RATES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
+# Some list prices depend on the date or the time of day.
+_RATES_HOLD_SECONDS = 60
+
+
+def find_listed(settings: ModelSettings) -> "ModelInfo | None":
+    """Blocks while the list is first read."""
+    if settings.price is not None or settings.provider not in _MAKERS:
+        return None
+    from genai_prices.data_snapshot import get_snapshot  # 14 MiB, so only where a price is missing
+
+    snapshot = get_snapshot()
+    for maker, url in ((None, settings.url), (_MAKERS[settings.provider], None)):
+        try:
+            return snapshot.find_provider_model(settings.served_as, None, maker, url)[1]
+        except LookupError:
+            if settings.served_as.lower().startswith(("gpt-oss", "gemma")):
+                break  # Open weights at an unknown address run on the site's own hardware.
+    return None
+
+
+class Tariff:
+    def __init__(self, price: Price | None, listed: "ModelInfo | None" = None) -> None:
+        self._listed = listed
+        self._tiers = [] if price is None else [(0, price)]
+        """Above each size of prompt, the price of the whole call."""
+        self._read_again = 0.0
+
+    def cost(self, usage: Usage) -> float | None:
+        if self._listed is not None and self._read_again <= time.monotonic():
+            self._tiers = _tiers(self._listed.get_prices(datetime.now(UTC)))
+            self._read_again = time.monotonic() + _RATES_HOLD_SECONDS
+        if not self._tiers:
+            return None
+        price = next(price for above, price in reversed(self._tiers) if not above or usage.prompt > above)
+        cached = price.input if price.cached_input is None else price.cached_input
+        written = price.input if price.cache_write is None else price.cache_write
+        prompt = usage.input * price.input + usage.cached_input * cached + usage.cache_write * written
+        return (prompt + usage.output * price.output) / 1e6
+
+
+def _tiers(listed: Any) -> list[tuple[int, Price]]:
+    rates = [getattr(listed, name, None) for name in _RATES]
+    starts = sorted({0, *(tier.start for rate in rates for tier in getattr(rate, "tiers", ()))})
+
+    def at(rate: Any, start: int) -> float | None:
+        if hasattr(rate, "tiers"):
+            rate = [rate.base, *(tier.price for tier in rate.tiers if tier.start <= start)][-1]
+        return None if rate is None else float(rate)
+
+    tiers = []
+    for start in starts:
+        input, output, cached, written = (at(rate, start) for rate in rates)
+        tiers.append((start, Price(input=input or 0, output=output or 0, cached_input=cached, cache_write=written)))
+    return tiers

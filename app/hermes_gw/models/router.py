@@ -1,0 +1,182 @@
+"""Which model serves a call, and why."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from hermes_gw.core.errors import BadInput, NotFound, Unavailable
+from hermes_gw.core.messages import Usage
+from hermes_gw.core.units import Amount, Count, Share
+from hermes_gw.models.complexity import complexity
+from hermes_gw.models.model import Model
+from hermes_gw.models.settings import AUTO, HINTS, RoutingSettings
+
+_RANK = {"fast": 0, "standard": 1, "powerful": 2}
+# Costs are compared for an answer of this length.
+_TYPICAL_OUTPUT = 500
+_EASY_BELOW = 0.1
+
+
+class Constraints(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """What a model must offer to be chosen for a call."""
+
+    window: Count | None = None
+    tools: bool = False
+    vision: bool = False
+    max_latency_ms: Annotated[int, Meta(ge=1, description="To the first token, as measured.")] | None = None
+    max_cost_usd: Amount | None = None
+    min_quality: Share | None = None
+
+
+NO_CONSTRAINTS = Constraints()
+
+
+class Need(Struct, frozen=True):
+    hint: str
+    """A model's name, `auto`, or one of HINTS."""
+    constraints: Constraints = NO_CONSTRAINTS
+    among: Sequence[str] | None = None
+    """The models that the agent may use; None for all."""
+    text: str = ""
+    text_tokens: int = 0
+    tokens: int = 0
+    tools: bool = False
+    vision: bool = False
+    """These three describe the prompt. A model that suits them is preferred, but the prompt can be adapted to any."""
+
+
+class Route(Struct, frozen=True):
+    chain: tuple[Model, ...]
+    """The chosen model, then its fallbacks."""
+    reason: str
+
+
+class Router:
+    def __init__(self, models: Sequence[Model], settings: RoutingSettings) -> None:
+        self.settings = settings
+        self.models = {model.name: model for model in models}
+        self._chat = [model for model in models if model.settings.kind == "chat"]
+        self._chains = {model.name: self._chain(model) for model in models}
+
+    def _chain(self, first: Model) -> tuple[Model, ...]:
+        chain = [first]
+        for model in chain:
+            chain += (self.models[name] for name in model.settings.fallback if self.models[name] not in chain)
+        return tuple(chain)
+
+    def route(self, model: Model, reason: str, among: Sequence[str] | None = None) -> Route:
+        chain = self._chains.get(model.name, (model,))
+        return Route(chain if among is None else tuple(m for m in chain if m.name in among), reason)
+
+    def candidates(self, hint: str, among: Sequence[str] | None) -> list[Model]:
+        """The models that this hint can lead to."""
+        if not self._chat:
+            raise Unavailable(
+                "No model is configured. Start with `hermes-gw serve --model-url URL`, or add one under `models:` "
+                "in the configuration (`hermes-gw init` writes one) and run `hermes-gw reload`.",
+                code="no_model",
+            )
+        allowed = self._chat if among is None else [model for model in self._chat if model.name in among]
+        if (named := self.models.get(hint)) is not None:
+            if named not in allowed:
+                why = "makes embeddings only" if named.settings.kind != "chat" else "is not one of this agent's"
+                raise BadInput(f"The model `{hint}` {why}.")
+            return [named]
+        if hint != AUTO and hint not in HINTS:
+            known = ", ".join([*(model.name for model in allowed), AUTO, *HINTS])
+            raise NotFound(f"There is no model {hint[:100]!r}. Choose from: {known}.", code="model_not_found")
+        return allowed[:1] if hint == "default" else allowed
+
+    def is_fixed(self, hint: str) -> bool:
+        return hint == "default" or hint in self.models
+
+    def choose(self, need: Need) -> Route:
+        models = self.candidates(need.hint, need.among)
+        if need.constraints is not NO_CONSTRAINTS:
+            lacks = {model.name: _lack(model, need) for model in models}
+            models = [model for model in models if not lacks[model.name]]
+            if not models:
+                why = "; ".join(f"{name} {lack}" for name, lack in lacks.items())
+                raise BadInput(f"No model meets the constraints: {why}.", code="no_model_fits")
+        if self.is_fixed(need.hint):
+            return self.route(models[0], "named" if need.hint in self.models else "default", need.among)
+        wanted, why = need.hint, need.hint
+        if need.hint == AUTO:
+            hardness = complexity(need.text, need.text_tokens)
+            wanted = (
+                "powerful" if hardness >= self.settings.hard_above else "fast" if hardness < _EASY_BELOW else "standard"
+            )
+            why = f"auto, complexity {hardness:.2f}"
+        # Each preference narrows the field, unless that would leave nobody.
+        for suits in (
+            lambda model: not model.health.resting,
+            lambda model: not need.vision or model.endpoint.vision is not False,
+            lambda model: not need.tools or model.settings.tools,
+            lambda model: model.endpoint.window > need.tokens,
+            lambda model: (need.hint == AUTO and wanted != "powerful") or _capability(model, wanted) == 1,
+        ):
+            models = list(filter(suits, models)) or models
+        return self._best(models, need, wanted, why)
+
+    def for_small_job(self, usual: Route, among: Sequence[str] | None) -> Route:
+        """The fast tier if there is one. Else the conversation's own model: no other is sent it unasked."""
+        if fast := [m for m in self.candidates(AUTO, among) if m.settings.tier == "fast" and not m.health.resting]:
+            return self._best(fast, Need("fast", among=among), "fast", "small job")
+        return Route(usual.chain, "small job, and no fast tier")
+
+    def cheapest(self, among: Sequence[str] | None, tokens: int) -> Route:
+        models = self.candidates(AUTO, among)
+        models = [model for model in models if not model.health.resting] or models
+        return Route((min(models, key=lambda model: _cost(model, tokens)),), "over quota, so the cheapest")
+
+    def _best(self, models: list[Model], need: Need, wanted: str, why: str) -> Route:
+        weights = self.settings.weights
+        dearest = max(_cost(model, need.tokens) for model in models)
+        quickest = min((model.health.latency for model in models if model.health.latency), default=1)
+        scored = []
+        for model in models:
+            marks = {
+                "capability": _capability(model, wanted),
+                # One that was never timed gets the best mark, or it would never be tried.
+                "latency": quickest / (model.health.latency or quickest),
+                "cost": 1 - _cost(model, need.tokens) / dearest if dearest else 1,
+                "quality": model.quality,
+                "availability": model.health.availability,
+            }
+            scored.append((sum(getattr(weights, name) * mark for name, mark in marks.items()), model, marks))
+        scored.sort(key=lambda entry: -entry[0])
+        told = [
+            f"{model.name} {score:.3f} ({', '.join(f'{name} {mark:.2f}' for name, mark in marks.items())})"
+            for score, model, marks in scored[:3]
+        ]
+        return self.route(scored[0][1], f"{why}: {' over '.join(told)}", need.among)
+
+
+def _cost(model: Model, tokens: int) -> float:
+    """A model with no price counts as free: it runs on the site's own hardware."""
+    return model.tariff.cost(Usage(input=tokens, output=_TYPICAL_OUTPUT)) or 0
+
+
+def _capability(model: Model, wanted: str) -> float:
+    rank = _RANK[model.settings.tier]
+    if wanted in _RANK:
+        return 1 - abs(rank - _RANK[wanted]) / 2
+    return 1 if wanted in model.settings.strengths else 0.25 * (rank + 1)
+
+
+def _lack(model: Model, need: Need) -> str:
+    asked = need.constraints
+    if asked.window and model.endpoint.window < asked.window:
+        return f"has a window of {model.endpoint.window:,} tokens"
+    if asked.tools and not model.settings.tools:
+        return "takes no tools"
+    if asked.vision and model.endpoint.vision is False:
+        return "takes no images"
+    if asked.max_latency_ms and (model.health.latency or 0) * 1000 > asked.max_latency_ms:
+        return f"takes {(model.health.latency or 0) * 1000:,.0f} ms to its first token"
+    if asked.max_cost_usd is not None and _cost(model, need.tokens) > asked.max_cost_usd:
+        return f"would cost about ${_cost(model, need.tokens):.4f}"
+    if asked.min_quality and model.quality < asked.min_quality:
+        return f"has quality {model.quality:g}"
+    return ""
