@@ -13,6 +13,7 @@ from hermes_gw.core.errors import GatewayError
 
 SERVICE_CONFIG = Path("/etc/hermes-gw/config.yaml")
 SERVICE_DATA = Path("/var/lib/hermes-gw")
+ADMIN_SOCKET = "admin.sock"
 
 
 class Place(NamedTuple):

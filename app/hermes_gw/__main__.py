@@ -1,0 +1,3 @@
+from hermes_gw.cli.main import main
+
+main()

@@ -1,0 +1,175 @@
+"""The routes of admins: users, keys, cost, traces and the configuration."""
+
+from datetime import date, datetime
+from typing import Annotated
+
+import msgspec
+from litestar import delete, get, patch, post
+from litestar.params import FromPath, FromQuery, QueryParameter
+from msgspec import Meta, Struct
+
+from hermes_gw.access.roles import ADMIN, REPLAY
+from hermes_gw.access.users import Key, User, new_secret
+from hermes_gw.api.requests import ApiRequest, Body, Cursor, Limit, Page, page, position
+from hermes_gw.core.errors import BadInput
+from hermes_gw.core.ids import DAY
+from hermes_gw.core.journal import Verdict
+from hermes_gw.core.units import Duration
+from hermes_gw.sessions import replay
+from hermes_gw.sessions.ledger import Grouping, Spend
+
+RoleNames = Annotated[tuple[str, ...], Meta(min_length=1, max_length=32)]
+OfUser = Annotated[str | None, QueryParameter(name="user")]
+
+_LAST_MOMENT = int(datetime(9999, 1, 1).timestamp()) * 1000  # noqa: DTZ001 - a day more or less does not matter
+
+
+class NewKey(Body, frozen=True):
+    user: str
+    role: str | None = None
+    personal: bool = False
+    user_header: str | None = None
+    expires_in: str | None = None
+    expires_at: Annotated[datetime, Meta(tz=True)] | None = None
+
+    def expiry(self, now: int) -> int | None:
+        if self.expires_in is not None and self.expires_at is not None:
+            raise BadInput("Give `expires_in` or `expires_at`, not both.")
+        if self.expires_in is None:
+            return (
+                None if self.expires_at is None else max(1, min(_LAST_MOMENT, int(self.expires_at.timestamp() * 1000)))
+            )
+        try:
+            return min(_LAST_MOMENT, now + Duration.parse(self.expires_in).ms)
+        except ValueError as error:
+            raise BadInput(f"{error} for when the key expires.") from None
+
+
+class CreatedKey(Key, frozen=True):
+    key: str
+
+
+class NewUser(Body, frozen=True):
+    name: str
+    roles: RoleNames | None = None
+
+
+class UserChange(Body, frozen=True):
+    name: str
+    roles: RoleNames | None = None
+    disabled: bool | None = None
+
+
+class Reloaded(Struct):
+    needs_restart: list[str]
+
+
+@post("/api/admin/keys", permission=ADMIN, body=NewKey)
+async def create_key(request: ApiRequest) -> CreatedKey:
+    """Make a key, and its user if need be. This reply is the only place where the key appears."""
+    asked, users, secret = await request.read(NewKey), request.gateway.users, new_secret()
+    key = await users.create_key(
+        asked.user,
+        secret,
+        role=asked.role,
+        personal=asked.personal,
+        user_header=asked.user_header,
+        expires_at=asked.expiry(users.clock()),
+    )
+    request.gateway.log.info("key_created", by=request.user.user, key_id=key.id, user=key.user, roles=key.roles)
+    return CreatedKey(**msgspec.structs.asdict(key), key=secret)
+
+
+@get("/api/admin/keys", permission=ADMIN)
+async def list_keys(request: ApiRequest, of: OfUser = None, limit: Limit = 100, cursor: Cursor = None) -> Page[Key]:
+    """All keys, or one user's."""
+    return page(await request.gateway.users.list_keys(of, cursor or "", limit + 1), limit, lambda key: key.id)
+
+
+@delete("/api/admin/keys/{id:str}", status_code=200, permission=ADMIN)
+async def revoke_key(request: ApiRequest, id: FromPath[str]) -> Key:
+    """Revoke a key, at once and for good."""
+    key = await request.gateway.users.revoke_key(id)
+    request.gateway.log.info("key_revoked", by=request.user.user, key_id=key.id, user=key.user)
+    return key
+
+
+@get("/api/admin/users", permission=ADMIN)
+async def list_users(request: ApiRequest, limit: Limit = 100, cursor: Cursor = None) -> Page[User]:
+    """All users, by name."""
+    return page(await request.gateway.users.list_users(cursor or "", limit + 1), limit, lambda user: user.name)
+
+
+@post("/api/admin/users", permission=ADMIN, body=NewUser)
+async def create_user(request: ApiRequest) -> User:
+    """Add a user with no key yet."""
+    asked = await request.read(NewUser)
+    return await request.gateway.users.create(asked.name, asked.roles)
+
+
+@patch("/api/admin/users", permission=ADMIN, body=UserChange)
+async def change_user(request: ApiRequest) -> User:
+    """Set a user's roles, or disable or enable the user."""
+    asked = await request.read(UserChange)
+    user = await request.gateway.users.update(asked.name, asked.roles, asked.disabled)
+    request.gateway.log.info(
+        "user_changed", by=request.user.user, user=user.name, roles=user.roles, disabled=user.disabled
+    )
+    return user
+
+
+@get("/api/admin/cost", permission=ADMIN)
+async def cost(
+    request: ApiRequest,
+    by: FromQuery[Grouping] = "user",
+    since: FromQuery[date | None] = None,
+    limit: Limit = 100,
+    cursor: Cursor = None,
+) -> Page[Spend]:
+    """Every model call, helper calls and failures included. Days are those of UTC."""
+    start = (since - date(1970, 1, 1)).days * DAY if since else 0
+    return page(await request.gateway.ledger.report(by, start, cursor or "", limit + 1), limit, lambda spend: spend.key)
+
+
+@get("/api/admin/traces/{trace_id:str}", permission=ADMIN)
+async def trace(request: ApiRequest, trace_id: FromPath[str]) -> replay.Trace:
+    """A turn's steps with their times, usage and outcome, and why each model was chosen. It holds no text."""
+    return await replay.trace(request.gateway.journal, trace_id)
+
+
+@get("/api/admin/replay/sessions/{id:str}", permission=REPLAY)
+async def replay_session(
+    request: ApiRequest, id: FromPath[str], limit: Limit = 100, cursor: Cursor = None
+) -> Page[replay.ReplayedTurn]:
+    """Each turn of anyone's session, with every request as the model's server received it."""
+    skip = position(cursor)
+    turns = await replay.turns(request.gateway.journal, id, skip, limit + 1)
+    request.gateway.log.warning("session_replayed", by=request.user.user, session_id=id)
+    return page(turns, limit, lambda turn: skip + limit)
+
+
+@post("/api/admin/reload", status_code=200, permission=ADMIN)
+async def reload(request: ApiRequest) -> Reloaded:
+    """Apply the configuration file. A bad one is 400, and the old one goes on."""
+    return Reloaded(request.control.reload())
+
+
+@post("/api/admin/verify", status_code=200, permission=ADMIN)
+async def verify(request: ApiRequest) -> Verdict:
+    """Check the whole store."""
+    return await request.gateway.journal.verify()
+
+
+ROUTES = [
+    create_key,
+    list_keys,
+    revoke_key,
+    list_users,
+    create_user,
+    change_user,
+    cost,
+    trace,
+    replay_session,
+    reload,
+    verify,
+]

@@ -1,0 +1,89 @@
+"""The ASGI application: the routes, the guard in front of them all, and one shape for every error."""
+
+import math
+from functools import cache
+from typing import Any
+
+from litestar import Litestar, Request, Response, get
+from litestar.exceptions import HTTPException, ValidationException
+from litestar.types import ASGIApp, Receive, Scope, Send
+
+from hermes_gw.api import admin, chat, operations, sessions, websocket
+from hermes_gw.api.description import describe
+from hermes_gw.api.openai import routes as openai
+from hermes_gw.api.requests import ANY_KEY, ApiRequest, Site, error_body, guard, site_of
+from hermes_gw.core.errors import BadInput, GatewayError, NotFound, restored
+
+
+@cache
+def _description() -> dict[str, Any]:
+    return describe(ROUTES)
+
+
+@get("/openapi.json", permission=ANY_KEY)
+async def openapi() -> dict[str, Any]:
+    """This description."""
+    return _description()
+
+
+ROUTES: list[Any] = [
+    *chat.ROUTES,
+    *websocket.ROUTES,
+    *sessions.ROUTES,
+    *openai.ROUTES,
+    *admin.ROUTES,
+    *operations.ROUTES,
+    openapi,
+]
+
+
+def _as_gateway_error(request: Request[Any, Any, Any], error: Exception) -> GatewayError:
+    if isinstance(error, GatewayError):
+        return error
+    if isinstance(error, ValidationException) and isinstance(error.extra, list):
+        return BadInput(
+            "; ".join(f"`{part.get('key')}`: {part.get('message', '')[:200]}" for part in error.extra) + "."
+        )
+    if isinstance(error, HTTPException) and error.status_code == 404:
+        return NotFound("There is no such route. /openapi.json lists them.")
+    if isinstance(error, HTTPException) and error.status_code < 500:
+        return restored(
+            error.status_code, "method_not_allowed" if error.status_code == 405 else "bad_request", f"{error.detail}."
+        )
+    site_of(request).gateway.log.exception("request_crashed", error, route=request.scope.get("path_template"))
+    return GatewayError("The gateway failed on this request. Its log has the cause.")
+
+
+def _error_response(request: Request[Any, Any, Any], raised: Exception) -> Response[dict[str, Any]]:
+    error = _as_gateway_error(request, raised)
+    headers = dict(raised.headers or {}) if isinstance(raised, HTTPException) else {}
+    if error.status in (401, 403, 413, 429, 503):
+        site_of(request).gateway.metrics.refusals.labels(error.code).inc()
+    if error.status == 401:
+        headers["WWW-Authenticate"] = "Bearer"
+    if error.retry_after is not None or error.status == 429:
+        # What waiting does not mend still gets a time, so that clients do not retry in a tight loop.
+        headers["Retry-After"] = str(max(1, math.ceil(error.retry_after or 3600)))
+    return Response(error_body(error), status_code=error.status, headers=headers, media_type="application/json")
+
+
+def applications(site: Site) -> tuple[ASGIApp, ASGIApp]:
+    """For the network, and for the admin socket, whose caller needs no key."""
+    app = Litestar(
+        ROUTES,
+        guards=[guard],
+        request_class=ApiRequest,
+        exception_handlers={Exception: _error_response},
+        openapi_config=None,
+        logging_config=None,
+        debug=False,
+    )
+
+    def entrance(**marks: object) -> ASGIApp:
+        async def enter(scope: Scope, receive: Receive, send: Send) -> None:
+            scope.update(marks)  # type: ignore[typeddict-item]
+            await app(scope, receive, send)
+
+        return enter
+
+    return entrance(site=site), entrance(site=site, operator=True)

@@ -1,0 +1,119 @@
+"""From a turn to a chat completion, whole or in chunks."""
+
+from collections.abc import AsyncIterator
+from typing import Any
+
+import msgspec
+
+from hermes_gw.api.requests import error_body
+from hermes_gw.api.turns import KEEP_ALIVE
+from hermes_gw.core.errors import GatewayError
+from hermes_gw.core.messages import Reasoning, Usage
+from hermes_gw.engine.live import Progress, ToolProgress
+from hermes_gw.engine.options import Options
+from hermes_gw.engine.results import TurnResult, answer_of
+from hermes_gw.engine.settings import AgentSettings
+from hermes_gw.gateway.inbound import Receipt
+from hermes_gw.models.formats.openai import encode_call
+
+_encode = msgspec.json.Encoder().encode
+
+
+def usage(used: Usage) -> dict[str, Any]:
+    return {
+        "prompt_tokens": used.prompt,
+        "completion_tokens": used.output,
+        "total_tokens": used.total,
+        "prompt_tokens_details": {"cached_tokens": used.cached_input},
+    }
+
+
+class Completer:
+    def __init__(self, receipt: Receipt, model: str, agent: AgentSettings, options: Options) -> None:
+        self._receipt = receipt
+        self._agent = agent
+        self._options = options
+        self._head = {"id": f"chatcmpl-{receipt.turn.id}", "created": receipt.turn.at // 1000, "model": model}
+
+    def _calls(self) -> list[dict[str, Any]]:
+        """Those that are the client's to run; never one that the gateway ran."""
+        answer, theirs = answer_of(self._receipt.turn), {tool.name for tool in self._options.tools}
+        calls = answer.tool_calls if answer else []
+        return [encode_call(call) for call in calls if not self._agent.name or call.name in theirs]
+
+    def _postscript(self, result: TurnResult, after_text: bool) -> str:
+        """A chat front end shows only content, so that is where a person is told. A program's output is left alone."""
+        parameters = self._options.parameters
+        for_program = not self._agent.name or (parameters is not None and parameters.response_format is not None)
+        if not result.notices or for_program or self._calls():
+            return ""
+        return ("\n\n" if after_text else "") + f"({' '.join(result.notices)})"
+
+    def _choice(self, result: TurnResult) -> dict[str, Any]:
+        finish = (
+            result.finish
+            if result.finish in ("length", "content_filter")
+            else "tool_calls"
+            if self._calls()
+            else "stop"
+        )
+        logprobs = self._receipt.live and self._receipt.live.logprobs
+        return {"index": 0, "finish_reason": finish, "logprobs": {"content": logprobs} if logprobs else None}
+
+    def whole(self, result: TurnResult) -> dict[str, Any]:
+        answer, calls = answer_of(self._receipt.turn), self._calls()
+        text = answer.text if answer else ""
+        text += self._postscript(result, bool(text))
+        message: dict[str, Any] = {"role": "assistant", "content": text or (None if calls else "")}
+        if calls:
+            message["tool_calls"] = calls
+        if (
+            answer
+            and self._agent.show_reasoning
+            and (thoughts := [p.text for p in answer.parts if isinstance(p, Reasoning)])
+        ):
+            message["reasoning_content"] = "".join(thoughts)
+        choices = [self._choice(result) | {"message": message}]
+        notices = {"notices": result.notices} if result.notices else {}
+        return {**self._head, "object": "chat.completion", "choices": choices, "usage": usage(result.usage), **notices}
+
+    async def chunks(
+        self, first: list[Progress], rest: AsyncIterator[list[Progress]], with_usage: bool
+    ) -> AsyncIterator[bytes]:
+        opening = b"data: " + _encode(self._head | {"object": "chat.completion.chunk"})[:-1]
+        before = opening + b',"choices":[{"index":0,"finish_reason":null,"delta":'
+        spoke = False
+
+        def delta(fields: dict[str, Any]) -> bytes:
+            return b"%b%b}]}\n\n" % (before, _encode(fields))
+
+        def told(batch: list[Progress]) -> bytes:
+            nonlocal spoke
+            lines = []
+            for progress in batch:
+                if isinstance(progress, ToolProgress):
+                    lines.append(b": tool %b %b\n\n" % (_encode(progress.tool), progress.state.encode()))
+                else:
+                    spoke |= progress.kind == "text"
+                    lines.append(delta({"content" if progress.kind == "text" else "reasoning_content": progress.text}))
+            return b"".join(lines) or KEEP_ALIVE
+
+        yield delta({"role": "assistant", "content": ""}) + told(first)
+        try:
+            async for batch in rest:
+                yield told(batch)
+            result = await self._receipt.result()
+        except GatewayError as error:
+            yield b"data: %b\n\n" % _encode(error_body(error))
+            return
+        last = [delta({"tool_calls": [{"index": index, **call}]}) for index, call in enumerate(self._calls())]
+        if postscript := self._postscript(result, spoke):
+            last.append(delta({"content": postscript}))
+        endings: list[dict[str, Any]] = [{"choices": [self._choice(result) | {"delta": {}}]}]
+        if result.notices:
+            endings[0]["notices"] = result.notices
+        if with_usage:
+            endings.append({"choices": [], "usage": usage(result.usage)})
+        yield b"".join(
+            (*last, *(b"%b,%b\n\n" % (opening, _encode(ending)[1:]) for ending in endings), b"data: [DONE]\n\n")
+        )

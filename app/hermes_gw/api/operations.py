@@ -1,0 +1,75 @@
+"""Health, metrics and status."""
+
+import os
+from datetime import datetime
+from importlib.metadata import version
+
+from litestar import Response, get
+from msgspec import Struct
+
+from hermes_gw.access.roles import MONITOR
+from hermes_gw.api.requests import PUBLIC, ApiRequest, identify
+from hermes_gw.core.ids import moment
+from hermes_gw.models.model import ModelStatus
+
+
+class Health(Struct):
+    status: str
+
+
+class Status(Struct):
+    running: bool
+    version: str
+    address: str | None
+    pid: int
+    started_at: datetime
+    users: int
+    sessions: int
+    open_turns: int
+    queue_depth: int
+    agents: list[str]
+    models: list[ModelStatus]
+
+
+@get("/healthz", permission=PUBLIC)
+async def healthz() -> Health:
+    """The process is alive."""
+    return Health("ok")
+
+
+@get("/readyz", permission=PUBLIC)
+async def readyz(request: ApiRequest) -> Health:
+    """A turn can be taken and stored. A model that is down does not fail this."""
+    await request.gateway.check_ready()
+    return Health("ready")
+
+
+@get("/metrics", permission=PUBLIC, media_type="text/plain")
+async def metrics(request: ApiRequest) -> Response[bytes]:
+    """Prometheus text. It needs the permission `monitor`, unless `observability.public_metrics` is set."""
+    if not request.control.public_metrics:
+        (await identify(request)).require(MONITOR)
+    return Response(request.gateway.metrics.text(), media_type="text/plain; version=0.0.4")
+
+
+@get("/api/admin/status", permission=MONITOR)
+async def status(request: ApiRequest) -> Status:
+    """The load, and the state of each model."""
+    gateway, control = request.gateway, request.control
+    sessions, open_turns = await gateway.sessions.totals()
+    return Status(
+        control.address is not None,
+        version("hermes-gw"),
+        control.address,
+        os.getpid(),
+        moment(control.started_at),
+        await gateway.users.count(),
+        sessions,
+        open_turns,
+        gateway.queue_depth(),
+        list(gateway.agents.all),
+        [model.status() for model in gateway.catalog.router.models.values()],
+    )
+
+
+ROUTES = [healthz, readyz, metrics, status]

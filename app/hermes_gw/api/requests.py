@@ -1,0 +1,173 @@
+"""What every route shares: the caller's identity, a body read within its limits, and pages."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any, Generic, Protocol, TypeVar
+
+import msgspec
+from litestar import Request
+from litestar.connection import ASGIConnection
+from litestar.handlers import BaseRouteHandler
+from litestar.params import QueryParameter
+from msgspec import Struct
+
+from hermes_gw.access.identify import OPERATOR
+from hermes_gw.api.settings import ServerSettings
+from hermes_gw.core.errors import BadInput, GatewayError, TooLarge, Unauthorized
+from hermes_gw.core.identity import Identity
+from hermes_gw.core.nesting import MAX_DEPTH, nested_deeper
+from hermes_gw.gateway.gateway import Gateway
+
+T = TypeVar("T")
+
+# A route says in its `opt` what it needs. One that says nothing is for admins, so forgetting opens nothing.
+PERMISSION = "permission"
+PUBLIC = "public"
+ANY_KEY = "any key"
+SHARED_KEYS = "shared_keys"
+SAME_FOR_ALL = "same_for_all"
+
+_KEY_PROTOCOL = "bearer."
+
+
+class Control(Protocol):
+    """The process around the gateway."""
+
+    server: ServerSettings
+    public_metrics: bool
+    address: str | None
+    """None when this is a command's own process, which serves nobody else."""
+    started_at: int
+
+    def reload(self) -> list[str]:
+        """Apply the configuration file, or raise ConfigError and change nothing. Returns what needs a restart."""
+
+
+@dataclass(frozen=True)
+class Site:
+    gateway: Gateway
+    control: Control
+
+
+class Body(Struct, frozen=True, forbid_unknown_fields=True):
+    """A request of the gateway's own API. A misspelt field is an error: ignored, it could start a new session."""
+
+
+def site_of(connection: ASGIConnection[Any, Any, Any, Any]) -> Site:
+    site: Site = connection.scope["site"]  # type: ignore[typeddict-item]
+    return site
+
+
+def header(connection: ASGIConnection[Any, Any, Any, Any], name: str) -> str | None:
+    wanted = name.lower().encode()
+    values = [value for key, value in connection.scope["headers"] if key == wanted]
+    if len(values) > 1:
+        raise BadInput(f"The header {name} is given twice.")
+    return values[0].decode(errors="backslashreplace") if values else None
+
+
+async def identify(connection: ASGIConnection[Any, Any, Any, Any]) -> Identity:
+    if "operator" in connection.scope:
+        return OPERATOR
+    scheme, _, key = (header(connection, "Authorization") or "").partition(" ")
+    if scheme.lower() != "bearer":
+        # A browser cannot set a header on a WebSocket, and a key in the URL would end up in proxies' logs.
+        offered: Sequence[str] = connection.scope.get("subprotocols") or ()  # type: ignore[assignment]
+        key = next((name.removeprefix(_KEY_PROTOCOL) for name in offered if name.startswith(_KEY_PROTOCOL)), "")
+    if not key.strip():
+        raise Unauthorized("Send a key in the header `Authorization: Bearer KEY`.")
+    route = connection.route_handler.opt
+    headers = None if SAME_FOR_ALL in route else partial(header, connection)
+    return await site_of(connection).gateway.identifier.identify(
+        key.strip(), headers, maybe_shared=SHARED_KEYS in route
+    )
+
+
+async def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler) -> None:
+    """It runs before the body is read."""
+    permission = handler.opt.get(PERMISSION, "admin")
+    if permission != PUBLIC:
+        identity = connection.scope["user"] = await identify(connection)
+        if permission != ANY_KEY:
+            identity.require(permission)
+
+
+def parse_json(data: bytes) -> Any:
+    try:
+        value = msgspec.json.decode(data.removeprefix(b"\xef\xbb\xbf"))
+        too_deep = data.count(b"[") + data.count(b"{") > MAX_DEPTH and nested_deeper(value, MAX_DEPTH)
+    except RecursionError:
+        too_deep = True
+    except UnicodeDecodeError:
+        raise BadInput("The body is not text in UTF-8.", code="bad_json") from None
+    except msgspec.DecodeError as error:
+        raise BadInput(
+            f"The body is not valid JSON: {str(error).removeprefix('JSON is malformed: ')}.", code="bad_json"
+        ) from None
+    if too_deep:
+        raise BadInput(f"The JSON is nested more than {MAX_DEPTH} levels deep.", code="bad_json")
+    return value
+
+
+def shaped(value: Any, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        raise invalid(error) from None
+
+
+def invalid(error: msgspec.ValidationError) -> BadInput:
+    return BadInput(f"{str(error)[:300].replace('`$.', '`').replace(' - at ', ' at ')}.")
+
+
+class ApiRequest(Request[Identity, Any, Any]):
+    @property
+    def gateway(self) -> Gateway:
+        return site_of(self).gateway
+
+    @property
+    def control(self) -> Control:
+        return site_of(self).control
+
+    async def read(self, kind: type[T]) -> T:
+        return shaped(await self.json(), kind)
+
+    async def json(self) -> Any:
+        """An empty body is an empty object."""
+        limit = self.control.server.max_body or math.inf
+        announced, received, chunks, more = int(header(self, "Content-Length") or 0), 0, [], True
+        while more and max(announced, received) <= limit:
+            event: Any = await self.receive()
+            if event["type"] == "http.disconnect":
+                raise BadInput("The connection closed before the body was complete.")
+            chunks.append(event["body"])
+            received, more = received + len(event["body"]), event.get("more_body", False)
+        if max(announced, received) > limit:
+            raise TooLarge(f"The body is larger than {limit}, the limit set by server.max_body.")
+        return parse_json(b"".join(chunks)) if received else {}
+
+
+Limit = Annotated[int, QueryParameter(ge=1, le=1000, description="The most items to return.")]
+Cursor = Annotated[str | None, QueryParameter(max_length=400, description="`next` from the page before.")]
+
+
+class Page(Struct, Generic[T]):
+    items: list[T]
+    next: str | None
+
+
+def page(items: list[T], limit: int, cursor_of: Callable[[T], object]) -> Page[T]:
+    """From up to `limit + 1` items: one too many shows that there is a next page."""
+    return Page(items[:limit], str(cursor_of(items[limit - 1])) if len(items) > limit else None)
+
+
+def position(cursor: str | None) -> int:
+    if cursor and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 16):
+        raise BadInput("`cursor` must be the `next` of an earlier page.")
+    return int(cursor or 0)
+
+
+def error_body(error: GatewayError) -> dict[str, Any]:
+    return {"error": {"code": error.code, "message": error.message, **error.about}}

@@ -1,0 +1,114 @@
+"""Sockets and uvicorn. The gateway owns signals and the order of stopping, so it starts and stops uvicorn."""
+
+import asyncio
+import errno
+import os
+import socket
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import uvicorn
+from litestar.types import ASGIApp
+from uvicorn.lifespan.off import LifespanOff
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+
+from hermes_gw.api.settings import ServerSettings, TlsSettings, split_address
+from hermes_gw.core.errors import ConfigError, GatewayError
+
+_BACKLOG = 4096
+# Longer than the idle time of common proxies and clients, so that it is they who close, never we in mid-request.
+_KEEP_ALIVE_SECONDS = 75
+
+
+def listen(address: str) -> socket.socket:
+    host, port = split_address(address)
+    try:
+        family, *_, place = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        return socket.create_server(place, family=family, backlog=_BACKLOG)
+    except (OSError, UnicodeError) as error:
+        number = getattr(error, "errno", None) or 0
+        cause = (
+            "the port is already in use"
+            if number == errno.EADDRINUSE
+            else os.strerror(number)
+            if number > 0
+            else "no such host"
+        )
+        raise GatewayError(f"Cannot listen on {address}: {cause}. Choose another address with --listen.") from error
+
+
+def listen_privately(path: Path) -> socket.socket:
+    """A Unix socket that only its owner can open. The caller holds the lock that makes an old one stale."""
+    listener = socket.socket(socket.AF_UNIX)
+    # A socket's path has at most 107 bytes; through its folder's descriptor, that folder's own can be any length.
+    folder = os.open(path.parent, os.O_PATH)
+    try:
+        path.unlink(missing_ok=True)
+        listener.bind(f"/proc/self/fd/{folder}/{path.name}")
+        path.chmod(0o600)  # Nobody can connect before it listens.
+        listener.listen(_BACKLOG)
+    except OSError as error:
+        listener.close()
+        raise GatewayError(f"Cannot create the admin socket {path}: {error.strerror}.") from error
+    finally:
+        os.close(folder)
+    return listener
+
+
+def url_of(listener: socket.socket, secure: bool) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"{'https' if secure else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+def load_certificate(settings: TlsSettings, context: ssl.SSLContext | None = None) -> ssl.SSLContext:
+    """Into a context that is in use, it takes effect for the next connection."""
+    context = context or ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(settings.certificate, settings.key, password="")
+    except OSError as error:
+        cause = error.strerror
+        if isinstance(error, ssl.SSLError):
+            mismatch = error.reason == "KEY_VALUES_MISMATCH"
+            cause = (
+                "the key is not the certificate's" if mismatch else "they must be PEM files, the key with no password"
+            )
+        raise ConfigError(f"Cannot use server.tls ({settings.certificate}, {settings.key}): {cause}.") from error
+    return context
+
+
+@asynccontextmanager
+async def serving(
+    app: ASGIApp, listener: socket.socket, settings: ServerSettings, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[None]:
+    config = uvicorn.Config(
+        app,
+        http=HttpToolsProtocol,
+        ws=WebSocketsSansIOProtocol,
+        ws_max_size=2 * (settings.max_body or 2**30),
+        ws_per_message_deflate=False,
+        interface="asgi3",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        backlog=_BACKLOG,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=2,
+        headers=[("X-Content-Type-Options", "nosniff")],
+    )
+    config.load()
+    config.ssl = tls
+    server = uvicorn.Server(config)
+    server.lifespan = LifespanOff(config)
+    await server.startup([listener])
+    await server.on_tick(0)
+    clock = asyncio.create_task(server.main_loop())
+    try:
+        yield
+    finally:
+        clock.cancel()
+        await server.shutdown([listener])

@@ -1,0 +1,184 @@
+"""The routes of a caller's own sessions."""
+
+from typing import Annotated, Literal
+
+from litestar import Response, delete, get, patch, post
+from litestar.params import FromPath, FromQuery, QueryParameter
+from msgspec import Meta
+
+from hermes_gw.access.roles import CHAT
+from hermes_gw.api.requests import ApiRequest, Body, Cursor, Limit, Page, page, position
+from hermes_gw.core.errors import BadInput
+from hermes_gw.sessions import editing, views
+from hermes_gw.sessions import events as e
+from hermes_gw.sessions.export import markdown
+from hermes_gw.sessions.lifecycle import ShownStatus
+from hermes_gw.sessions.session import Session
+from hermes_gw.sessions.views import Change, SessionInfo, SessionView
+
+Topic = Annotated[str, Meta(max_length=200)]
+Tags = Annotated[tuple[Annotated[str, Meta(min_length=1, max_length=64)], ...], Meta(max_length=32)]
+
+
+class NewSession(Body, frozen=True):
+    agent: Annotated[str, Meta(min_length=1)] | None = None
+    topic: Topic = ""
+    tags: Tags = ()
+
+
+class Labels(Body, frozen=True):
+    topic: Topic | None = None
+    tags: Tags | None = None
+    important: bool | None = None
+
+
+class Rollback(Body, frozen=True):
+    version: int
+
+
+class Fork(Body, frozen=True):
+    version: int | None = None
+
+
+class Share(Body, frozen=True):
+    message_ids: Annotated[tuple[str, ...], Meta(min_length=1, max_length=1000)]
+    to: str | None = None
+
+
+async def _own(request: ApiRequest, id: str, *, deleted_too: bool = False) -> Session:
+    return await request.gateway.sessions.owned(request.user, id, deleted_too=deleted_too)
+
+
+def _show(request: ApiRequest, session: Session, version: int | None = None) -> SessionView:
+    return views.show(request.gateway.sessions, session, version)
+
+
+@post("/api/sessions", permission=CHAT, body=NewSession)
+async def create(request: ApiRequest) -> SessionView:
+    """Start an empty session."""
+    asked, gateway, user = await request.read(NewSession), request.gateway, request.user.user
+    created = e.Created(user, gateway.agents.find(asked.agent).name, "api")
+    await request.gateway.caps.check_storage(user)
+    return _show(request, await editing.create(gateway.sessions, created, e.Labels(asked.topic, asked.tags)))
+
+
+@get("/api/sessions", permission=CHAT)
+async def listing(
+    request: ApiRequest,
+    limit: Limit = 100,
+    cursor: Cursor = None,
+    status: FromQuery[ShownStatus | None] = None,
+    tag: FromQuery[str | None] = None,
+    of: Annotated[str | None, QueryParameter(name="user", description="On the admin socket only.")] = None,
+) -> Page[SessionInfo]:
+    """The caller's sessions, newest first. Deleted ones are listed only with `status=deleted`."""
+    user: str | None = request.user.user
+    if request.user.operator:
+        user = known.name if of and (known := request.gateway.users.find(of)) else of
+    return Page(*await views.listing(request.gateway.sessions, user, cursor, limit, status, tag))
+
+
+@get("/api/sessions/{id:str}", permission=CHAT)
+async def show(request: ApiRequest, id: FromPath[str], version: FromQuery[int | None] = None) -> SessionView:
+    """The whole conversation as it stands, or as it stood at `version`."""
+    return _show(request, await _own(request, id), version)
+
+
+@patch("/api/sessions/{id:str}", permission=CHAT, body=Labels)
+async def label(request: ApiRequest, id: FromPath[str]) -> SessionView:
+    """Set the topic or the tags, or mark the session as important, which compresses it more gently."""
+    session, asked = await _own(request, id), await request.read(Labels)
+    await editing.label(request.gateway.sessions, session, asked.topic, asked.tags, asked.important)
+    return _show(request, session)
+
+
+@get("/api/sessions/{id:str}/changes", permission=CHAT)
+async def changes(request: ApiRequest, id: FromPath[str], limit: Limit = 100, cursor: Cursor = None) -> Page[Change]:
+    """What made each version, oldest first."""
+    found = views.changes(request.gateway.sessions, await _own(request, id), position(cursor), limit + 1)
+    return page(found, limit, lambda change: change.version)
+
+
+@get("/api/sessions/{id:str}/export", permission=CHAT)
+async def export(
+    request: ApiRequest, id: FromPath[str], format: FromQuery[Literal["json", "markdown"]] = "json"
+) -> Response[SessionView | str]:
+    """The conversation as a file."""
+    view = _show(request, await _own(request, id))
+    headers = {"Content-Disposition": f'attachment; filename="{view.id}.{"json" if format == "json" else "md"}"'}
+    if format == "json":
+        return Response(view, headers=headers)
+    return Response(markdown(view), media_type="text/markdown", headers=headers)
+
+
+@post("/api/sessions/{id:str}/rollback", status_code=200, permission=CHAT, body=Rollback)
+async def rollback(request: ApiRequest, id: FromPath[str]) -> SessionView:
+    """Make an earlier version the current one. That is a new version, so it can be undone in the same way."""
+    session, asked = await _own(request, id), await request.read(Rollback)
+    await editing.roll_back(request.gateway.sessions, session, asked.version)
+    return _show(request, session)
+
+
+@post("/api/sessions/{id:str}/fork", permission=CHAT, body=Fork)
+async def fork(request: ApiRequest, id: FromPath[str]) -> SessionView:
+    """A new session with the messages of a version, by default the current one."""
+    parent, asked = await _own(request, id), await request.read(Fork)
+    await request.gateway.caps.check_storage(parent.created.user)
+    version = parent.version if asked.version is None else asked.version
+    return _show(request, await editing.fork(request.gateway.sessions, parent, version))
+
+
+@post("/api/sessions/{id:str}/share", status_code=200, permission=CHAT, body=Share)
+async def share(request: ApiRequest, id: FromPath[str]) -> SessionView:
+    """Copy messages into the session `to`, by default this fork's parent. The reply is that session."""
+    source, asked = await _own(request, id), await request.read(Share)
+    to = asked.to or source.created.parent
+    if to is None:
+        raise BadInput("Name the session to share into in `to`: this one is no fork, so it has no parent.")
+    target = await _own(request, to)
+    await request.gateway.caps.check_storage(target.created.user)
+    await editing.share(request.gateway.sessions, source, target, asked.message_ids)
+    return _show(request, target)
+
+
+@post("/api/sessions/{id:str}/pause", status_code=200, permission=CHAT)
+async def pause(request: ApiRequest, id: FromPath[str]) -> SessionView:
+    """Refuse new messages until it is resumed. Those already accepted are answered."""
+    session = await _own(request, id)
+    await editing.set_status(request.gateway.sessions, session, "paused", only_from=("active", "archived"))
+    return _show(request, session)
+
+
+@post("/api/sessions/{id:str}/resume", status_code=200, permission=CHAT)
+async def resume(request: ApiRequest, id: FromPath[str]) -> SessionView:
+    """Take messages again."""
+    session = await _own(request, id)
+    await editing.set_status(request.gateway.sessions, session, "active", only_from=("paused",))
+    return _show(request, session)
+
+
+@post("/api/sessions/{id:str}/stop", status_code=200, permission=CHAT)
+async def stop(request: ApiRequest, id: FromPath[str]) -> SessionView:
+    """End the running turn and those that wait. What was written so far stays."""
+    session = await _own(request, id)
+    await request.gateway.lanes.stop(session)
+    return _show(request, session)
+
+
+@post("/api/sessions/{id:str}/restore", status_code=200, permission=CHAT)
+async def restore(request: ApiRequest, id: FromPath[str]) -> SessionView:
+    """Undo a deletion, or bring the session back from the archive."""
+    session = await _own(request, id, deleted_too=True)
+    await editing.set_status(request.gateway.sessions, session, "active", only_from=("deleted", "archived"))
+    return _show(request, session)
+
+
+@delete("/api/sessions/{id:str}", status_code=200, permission=CHAT)
+async def remove(request: ApiRequest, id: FromPath[str]) -> views.Deleted:
+    """Delete the session. Until `erased_at` it can be restored."""
+    session = await _own(request, id, deleted_too=True)
+    await request.gateway.delete(session)
+    return views.deleted(request.gateway.sessions, session)
+
+
+ROUTES = [create, listing, show, label, changes, export, rollback, fork, share, pause, resume, stop, restore, remove]

@@ -1,0 +1,121 @@
+"""A turn in the gateway's own API: what is asked, and the events that tell of it, over SSE and WebSocket alike."""
+
+import base64
+import re
+from collections.abc import AsyncIterator
+from typing import Annotated, Any
+
+import msgspec
+from litestar.response import Stream
+from msgspec import Meta
+
+from hermes_gw.api.requests import Body, error_body
+from hermes_gw.core.delivery import ReplyAddress
+from hermes_gw.core.errors import BadInput, GatewayError
+from hermes_gw.core.identity import Identity
+from hermes_gw.core.messages import File, Image, Message, Part, Text
+from hermes_gw.engine.live import Progress, ToolProgress
+from hermes_gw.engine.options import NO_OPTIONS, Options
+from hermes_gw.engine.results import TurnResult
+from hermes_gw.gateway.inbound import Idempotency, Inbound, Receipt
+from hermes_gw.models.queue import Priority
+from hermes_gw.models.router import Constraints
+
+MAX_KEY = 255
+KEEP_ALIVE = b": keep-alive\n\n"
+_IMAGE = re.compile(r"image/(png|jpeg|gif|webp)")
+
+
+class Attachment(Body, frozen=True):
+    data: bytes
+    media_type: Annotated[str, Meta(pattern=r"^[\w.+-]{1,100}/[\w.+-]{1,100}$")]
+    name: Annotated[str, Meta(max_length=255)] = "file"
+
+    def part(self) -> Part:
+        media_type = self.media_type.strip().lower()
+        if _IMAGE.fullmatch(media_type):
+            return Image(f"data:{media_type};base64,{base64.b64encode(self.data).decode()}")
+        return File(self.name, media_type, self.data)
+
+
+class Chat(Body, frozen=True):
+    message: str
+    session_id: str | None = None
+    agent: Annotated[str, Meta(min_length=1)] | None = None
+    stream: bool | None = None
+    attachments: Annotated[tuple[Attachment, ...], Meta(max_length=32)] = ()
+    model: str | None = None
+    constraints: Constraints | None = None
+    priority: Priority = "normal"
+
+    def inbound(
+        self,
+        identity: Identity,
+        channel: str,
+        key: Idempotency | None,
+        streaming: bool,
+        reply_to: ReplyAddress | None = None,
+    ) -> Inbound:
+        parts: tuple[Part, ...] = (Text(self.message),) if self.message and not self.message.isspace() else ()
+        if self.attachments:
+            parts += tuple(attachment.part() for attachment in self.attachments)
+        if not parts:
+            raise BadInput("`message` is empty.")
+        options = NO_OPTIONS
+        if self.model or self.constraints or self.priority != "normal":
+            options = Options(model=self.model, constraints=self.constraints, priority=self.priority)
+        return Inbound(
+            identity,
+            channel,
+            (Message("user", parts),),
+            session_id=self.session_id,
+            agent=self.agent,
+            options=options,
+            streaming=streaming,
+            reply_to=reply_to,
+            idempotency=key,
+        )
+
+
+def idempotency(key: str | None, request: dict[str, Any], *context: str | None) -> Idempotency | None:
+    """Whether the answer is streamed is no part of the request: a client may come back for it either way."""
+    if key is None:
+        return None
+    if not 0 < len(key) <= MAX_KEY:
+        raise BadInput(f"An idempotency key has 1 to {MAX_KEY} characters.")
+    essence = {name: value for name, value in request.items() if name not in ("stream", "stream_options")}
+    return Idempotency(key, msgspec.json.encode([essence, context], order="sorted"))
+
+
+def accepted(receipt: Receipt) -> dict[str, Any]:
+    return {"type": "accepted", "session_id": receipt.session.id, "trace_id": receipt.turn.id}
+
+
+def progressed(progress: Progress) -> dict[str, Any]:
+    if isinstance(progress, ToolProgress):
+        return {"type": "tool", "tool": progress.tool, "state": progress.state}
+    return {"type": "delta" if progress.kind == "text" else "reasoning", "text": progress.text}
+
+
+def done(result: TurnResult) -> dict[str, Any]:
+    return {"type": "done", **msgspec.structs.asdict(result)}
+
+
+def failed(error: GatewayError) -> dict[str, Any]:
+    return {"type": "error", "status": error.status, **error_body(error)}
+
+
+async def events(receipt: Receipt, quiet: float) -> AsyncIterator[list[dict[str, Any]]]:
+    """In batches; an empty one after each `quiet` seconds. The last event is `done` or `error`."""
+    yield [accepted(receipt)]
+    try:
+        async for batch in receipt.progress(quiet):
+            yield [progressed(progress) for progress in batch]
+        yield [done(await receipt.result())]
+    except GatewayError as error:
+        yield [failed(error)]
+
+
+def event_stream(chunks: AsyncIterator[bytes], headers: dict[str, str]) -> Stream:
+    unbuffered = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+    return Stream(chunks, media_type="text/event-stream", headers=unbuffered | headers, status_code=200)

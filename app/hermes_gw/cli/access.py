@@ -1,0 +1,113 @@
+"""`hermes-gw keys` and `hermes-gw users`."""
+
+import rich_click as click
+
+from hermes_gw.cli.client import admin, route
+from hermes_gw.cli.options import Place, common, json_flag
+from hermes_gw.cli.output import Columns, print_listing, when
+
+_KEYS, _USERS = route("admin", "keys"), route("admin", "users")
+_KEY_COLUMNS: Columns = {name: name for name in ("id", "user", "roles", "kind", "status")} | {
+    "created": when("created_at"),
+    "expires": when("expires_at"),
+}
+_USER_COLUMNS: Columns = {"name": "name", "roles": "roles", "disabled": "disabled", "created": when("created_at")}
+
+
+@click.group()
+def keys() -> None:
+    """Create, list and revoke keys."""
+
+
+@keys.command("create")
+@click.option("--user", required=True, metavar="NAME", help="Created if need be.")
+@click.option("--role", metavar="ROLE", help="Default: the user's roles; for a new user, `user`.")
+@click.option("--expires", metavar="DURATION", help="Such as 90d. Default: never.")
+@click.option("--personal", is_flag=True, help="One person uses it, also on /v1.")
+@click.option("--user-header", metavar="HEADER", help="It is a front end's, which names each user in this header.")
+@common
+def create_key(
+    place: Place, user: str, role: str | None, expires: str | None, personal: bool, user_header: str | None
+) -> None:
+    """Print a new key. It cannot be shown again."""
+    body = {"user": user, "role": role, "expires_in": expires, "personal": personal, "user_header": user_header}
+    with admin(place, creates=True) as client:
+        click.echo(client.call("POST", _KEYS, body)["key"])
+
+
+@keys.command("list")
+@click.option("--user", metavar="NAME")
+@json_flag
+@common
+def list_keys(place: Place, user: str | None, as_json: bool) -> None:
+    """List keys by their id."""
+    with admin(place) as client:
+        print_listing(client.items(_KEYS, user=user), _KEY_COLUMNS, as_json, "There are no keys.")
+
+
+@keys.command()
+@click.argument("key", metavar="ID")
+@common
+def revoke(place: Place, key: str) -> None:
+    """Revoke a key, given its id or the key itself."""
+    with admin(place) as client:
+        revoked = client.call("DELETE", route("admin", "keys", key))
+    click.echo(f"Revoked the key {revoked['id']} of {revoked['user']}.")
+
+
+@click.group()
+def users() -> None:
+    """Add, list and disable users, and set their roles."""
+
+
+@users.command("list")
+@json_flag
+@common
+def list_users(place: Place, as_json: bool) -> None:
+    """List users."""
+    with admin(place) as client:
+        print_listing(client.items(_USERS), _USER_COLUMNS, as_json, "There are no users.")
+
+
+@users.command()
+@click.argument("name")
+@click.option("--role", "roles", multiple=True, metavar="ROLE", help="May be repeated. Default: user.")
+@common
+def add(place: Place, name: str, roles: tuple[str, ...]) -> None:
+    """Add a user."""
+    with admin(place, creates=True) as client:
+        user = client.call("POST", _USERS, {"name": name, "roles": roles or None})
+    click.echo(f"Added {user['name']} as {', '.join(user['roles'])}.")
+
+
+def _change(place: Place, name: str, **fields: object) -> None:
+    with admin(place) as client:
+        print_listing([client.call("PATCH", _USERS, {"name": name, **fields})], _USER_COLUMNS, False, "")
+
+
+@users.command("set-roles")
+@click.argument("name")
+@click.argument("roles", nargs=-1, required=True)
+@common
+def set_roles(place: Place, name: str, roles: tuple[str, ...]) -> None:
+    """Replace a user's roles. Keys that have another role of their own are revoked."""
+    _change(place, name, roles=roles)
+
+
+@users.command()
+@click.argument("name")
+@common
+def disable(place: Place, name: str) -> None:
+    """Shut a user out. Their sessions stay."""
+    _change(place, name, disabled=True)
+
+
+@users.command()
+@click.argument("name")
+@common
+def enable(place: Place, name: str) -> None:
+    """Let a disabled user in again."""
+    _change(place, name, disabled=False)
+
+
+COMMANDS = [keys, users]

@@ -1,0 +1,94 @@
+"""`hermes-gw chat`."""
+
+import json
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import rich_click as click
+
+from hermes_gw.cli.client import Admin, admin, route
+from hermes_gw.cli.options import Place, common
+from hermes_gw.cli.output import harmless
+from hermes_gw.core.errors import BadInput, GatewayError
+
+
+@click.command()
+@click.argument("message", nargs=-1)
+@click.option("--session", metavar="ID", help="Go on with this session.")
+@click.option("--agent", metavar="NAME")
+@click.option("--model", metavar="NAME", help="A model, `auto`, or a hint such as `fast`.")
+@common
+def chat(place: Place, message: tuple[str, ...], session: str | None, agent: str | None, model: str | None) -> None:
+    """Talk to the gateway.
+
+    With a MESSAGE, print one answer; with - read it from standard input. Without, each line is a message:
+    Ctrl-C stops an answer, and Ctrl-D leaves.
+    """
+    request = {"session_id": session, "agent": agent, "model": model, "stream": True}
+    with admin(place, creates=True, chats=True) as client:
+        if message:
+            _turn(client, request, sys.stdin.read() if message == ("-",) else " ".join(message))
+            return
+        for line in _lines():
+            try:
+                _turn(client, request, line)
+            except GatewayError as error:
+                if not sys.stdin.isatty():
+                    raise
+                _aside(error.message)
+        if request["session_id"]:
+            _aside(f"To go on: hermes-gw chat --session {request['session_id']}")
+
+
+def _aside(text: str) -> None:
+    click.secho(harmless(text), dim=True, err=True)
+
+
+def _lines() -> Iterator[str]:
+    interactive = sys.stdin.isatty()
+    if interactive:
+        import readline  # noqa: F401 - importing it is what gives `input` editing and history
+
+    while True:
+        try:
+            line = input("> " if interactive else "")
+        except (EOFError, KeyboardInterrupt):
+            click.echo(err=True, nl=interactive)
+            return
+        if line.strip():
+            yield line
+
+
+def _turn(client: Admin, request: dict[str, Any], message: str) -> None:
+    try:
+        message.encode()
+    except UnicodeEncodeError:
+        raise BadInput("The message is not text in UTF-8.") from None
+    spoke, event = False, {"type": "none"}
+    try:
+        with client.open("POST", route("chat"), request | {"message": message}) as response:
+            for event in (json.loads(line[5:]) for line in response if line.startswith(b"data:")):
+                if event["type"] == "accepted":
+                    request["session_id"] = event["session_id"]
+                elif event["type"] == "delta":
+                    click.echo(harmless(event["text"]), nl=False)
+                    spoke = True
+                elif event["type"] == "tool":
+                    _aside(f"[{event['tool']} {event['state']}]")
+    except KeyboardInterrupt:
+        if request["session_id"]:
+            client.call("POST", route("sessions", request["session_id"], "stop"))
+        raise GatewayError("Stopped.") from None
+    finally:
+        click.echo(nl=spoke)
+    _conclude(event)
+
+
+def _conclude(event: dict[str, Any]) -> None:
+    if event["type"] == "error":
+        raise GatewayError(event["error"]["message"])
+    if event["type"] != "done":
+        raise GatewayError("The gateway stopped. It will answer in the session when it runs again.")
+    for notice in event["notices"]:
+        _aside(notice)

@@ -1,0 +1,99 @@
+"""How admin commands reach the gateway: HTTP over its Unix socket, on the standard library, which starts quickly."""
+
+import http.client
+import json
+import os
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from hermes_gw.cli.options import ADMIN_SOCKET, Place
+from hermes_gw.core.errors import GatewayError, restored
+from hermes_gw.store.directory import DATABASE, DirectoryInUse
+
+# A gateway that is starting or stopping, or another command, has the lock and no socket.
+_PATIENCE_SECONDS = 30
+
+
+def _connect(path: Path) -> socket.socket:
+    with ExitStack() as stack:
+        folder = os.open(path.parent, os.O_PATH)
+        stack.callback(os.close, folder)
+        connection = stack.enter_context(socket.socket(socket.AF_UNIX))
+        connection.connect(f"/proc/self/fd/{folder}/{path.name}")
+        return connection.dup()
+
+
+def route(*segments: str) -> str:
+    return "/api/" + "/".join(quote(segment, safe="") or "-" for segment in segments)
+
+
+class Admin:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    @contextmanager
+    def open(self, method: str, path: str, body: Any = None, **query: Any) -> Iterator[http.client.HTTPResponse]:
+        """Raises the gateway's own error unless the status is a success."""
+        given = urlencode({name: value for name, value in query.items() if value is not None})
+        try:
+            with closing(http.client.HTTPConnection("localhost")) as connection:
+                connection.sock = _connect(self._path)
+                connection.request(
+                    method, f"{path}?{given}" if given else path, None if body is None else json.dumps(body)
+                )
+                with connection.getresponse() as response:
+                    if response.status >= 400:
+                        error = json.load(response)["error"]
+                        raise restored(response.status, error["code"], error["message"])
+                    yield response
+        except (ConnectionResetError, ConnectionRefusedError, FileNotFoundError, http.client.HTTPException) as error:
+            raise GatewayError("The gateway stopped before it answered.") from error
+
+    def call(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
+        with self.open(method, path, body, **query) as response:
+            return json.load(response)
+
+    def items(self, path: str, most: int | None = None, **query: Any) -> list[dict[str, Any]]:
+        items: list[dict[str, Any]] = []
+        cursor = None
+        while most is None or len(items) < most:
+            page = self.call("GET", path, limit=min(1000, most - len(items)) if most else 1000, cursor=cursor, **query)
+            items += page["items"]
+            if (cursor := page["next"]) is None:
+                break
+        return items
+
+
+def running_gateway(place: Place) -> Admin | None:
+    try:
+        _connect(place.data_dir / ADMIN_SOCKET).close()
+    except PermissionError as error:
+        raise GatewayError(f"Only its owner may use {place.data_dir}. Run this as that user, or with sudo.") from error
+    except OSError:
+        return None
+    return Admin(place.data_dir / ADMIN_SOCKET)
+
+
+@contextmanager
+def admin(place: Place, *, creates: bool = False, chats: bool = False) -> Iterator[Admin]:
+    """The running gateway, or else one in this process. Only with `creates` is a missing database made."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    with ExitStack() as stack:
+        while (client := running_gateway(place)) is None:
+            if not creates and not (place.data_dir / DATABASE).exists():
+                raise GatewayError(f"There is no database in {place.data_dir}. Is --data-dir right?")
+            from hermes_gw.cli.offline import own_gateway  # the whole gateway: too slow to import when one is running
+
+            try:
+                client = Admin(stack.enter_context(own_gateway(place, chats=chats)))
+                break
+            except DirectoryInUse:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.1)
+        yield client

@@ -1,0 +1,85 @@
+"""When no gateway runs, a command runs one of its own meanwhile: the same routes, but no port and no chores."""
+
+import asyncio
+import os
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import AsyncExitStack, closing, contextmanager
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from hermes_gw.api.app import applications
+from hermes_gw.api.requests import Site
+from hermes_gw.api.server import listen_privately, serving
+from hermes_gw.cli.options import ADMIN_SOCKET, Place
+from hermes_gw.cli.settings import Configuration, load
+from hermes_gw.cli.wiring import assemble
+from hermes_gw.store.directory import locked
+from hermes_gw.telemetry.log import Log
+from hermes_gw.telemetry.settings import ObservabilitySettings
+
+_QUIET = ObservabilitySettings(log_level="error")
+
+
+@contextmanager
+def _as_owner_of(directory: Path) -> Iterator[None]:
+    """Root opens the files as the service would, so that it creates none that the service cannot open."""
+    owner = directory.stat()
+    if os.geteuid() != 0 or owner.st_uid == 0:
+        yield
+        return
+    group = os.getegid()
+    os.setegid(owner.st_gid)
+    os.seteuid(owner.st_uid)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+        os.setegid(group)
+
+
+@contextmanager
+def own_gateway(place: Place, *, chats: bool) -> Iterator[Path]:
+    """The path of its socket. Raises DirectoryInUse if another process has the lock."""
+    configuration = load(place, os.environ)
+    ready: Future[Path] = Future()
+    finished: Future[None] = Future()
+
+    async def run(folder: Path, log: Log) -> None:
+        async with AsyncExitStack() as stack:
+            with _as_owner_of(place.data_dir):
+                assembly = await stack.enter_async_context(
+                    assemble(
+                        place.data_dir, Configuration(observability=_QUIET), lambda: configuration, os.environ, log
+                    )
+                )
+                await assembly.ensure_admin_key(place.data_dir)
+            assembly.apply(replace(configuration, observability=_QUIET))
+            if chats:  # A new turn waits behind the unfinished ones of its session.
+                await assembly.gateway.lanes.recover()
+            listener = stack.enter_context(listen_privately(folder / ADMIN_SOCKET))
+            app = applications(Site(assembly.gateway, assembly))[1]
+            await stack.enter_async_context(serving(app, listener, configuration.server))
+            ready.set_result(folder / ADMIN_SOCKET)
+            await asyncio.wrap_future(finished)
+
+    def thread(folder: Path, log: Log) -> None:
+        try:
+            asyncio.run(run(folder, log))
+        except Exception as error:
+            if ready.done():
+                raise
+            ready.set_exception(error)
+
+    with locked(place.data_dir), tempfile.TemporaryDirectory() as folder, closing(Log(sys.stderr, "error")) as log:
+        worker = threading.Thread(target=thread, args=(Path(folder), log))
+        worker.start()
+        try:
+            yield ready.result()
+        finally:
+            finished.set_result(None)
+            worker.join()

@@ -1,0 +1,137 @@
+"""The commands that run the gateway and look after it. Each imports the heavy parts only if it needs them."""
+
+import os
+import sys
+from contextlib import closing
+from importlib.resources import files
+from pathlib import Path
+
+import rich_click as click
+
+from hermes_gw.cli.client import admin, route, running_gateway
+from hermes_gw.cli.options import Place, common, json_flag
+from hermes_gw.cli.output import Columns, dollars, print_json, print_listing, print_table
+from hermes_gw.core.errors import GatewayError
+
+
+@click.command()
+@click.option("--listen", metavar="HOST:PORT", help="Default: 127.0.0.1:8080.")
+@click.option("--model-url", metavar="URL", help="An OpenAI-compatible server, to be the default model.")
+@click.option("--model", metavar="NAME", help="That server's name for the model. Default: the first that it lists.")
+@click.option(
+    "--model-file", type=click.Path(path_type=Path), metavar="GGUF", help="A file to serve as the default model."
+)
+@common
+def serve(place: Place, listen: str | None, model_url: str | None, model: str | None, model_file: Path | None) -> None:
+    """Run the gateway. SIGHUP reloads the configuration; SIGTERM lets turns finish and stops."""
+    from hermes_gw.cli import process
+    from hermes_gw.cli.settings import Flags
+
+    process.serve(place, Flags(listen, model_url, model, model_file))
+
+
+@click.command()
+@click.option("--force", is_flag=True, help="Replace a file that is there.")
+@common
+def init(place: Place, force: bool) -> None:
+    """Write a commented configuration to start from."""
+    try:
+        place.config.parent.mkdir(parents=True, exist_ok=True)
+        with place.config.open("wb" if force else "xb") as file:
+            file.write(files("hermes_gw.cli").joinpath("example.yaml").read_bytes())
+    except FileExistsError:
+        raise GatewayError(f"{place.config} exists, and was left as it is. --force replaces it.") from None
+    except OSError as error:
+        raise GatewayError(f"Cannot write {place.config}: {error.strerror}.") from error
+    click.echo(place.config)
+    click.echo("Name your model in it, then run `hermes-gw check` and `hermes-gw serve`.", err=True)
+
+
+@click.command()
+@common
+def check(place: Place) -> None:
+    """Validate the configuration and the files that it names. Nothing is started or contacted."""
+    from hermes_gw.cli import wiring
+    from hermes_gw.cli.settings import load
+    from hermes_gw.telemetry.log import Log
+
+    configuration = load(place, os.environ)
+    with closing(Log(sys.stderr)) as log:
+        wiring.check(configuration, os.environ, log)
+    click.echo(
+        f"{place.config} is valid." if place.config.exists() else f"There is no {place.config}; the defaults hold."
+    )
+    click.echo(f"Models: {', '.join(model.name for model in configuration.models) or 'none, so a chat will fail'}")
+    click.echo(f"Agents: {', '.join(agent.name for agent in configuration.agents)}")
+
+
+@click.command()
+@json_flag
+@common
+def status(place: Place, as_json: bool) -> None:
+    """Show whether the gateway runs, its load, and the state of each model."""
+    with admin(place) as client:
+        found = client.call("GET", route("admin", "status"))
+    if as_json:
+        print_json(found)
+        return
+    running = f"running on {found['address']} since {found['started_at'][:19]}Z, process {found['pid']}"
+    click.echo(f"Hermes Gateway {found['version']} is {running if found['running'] else 'not running'}.")
+    click.echo(f"Data: {place.data_dir}, with {found['users']:,} users and {found['sessions']:,} sessions.")
+    click.echo(f"Turns: {found['open_turns']:,} open, {found['queue_depth']:,} waiting.")
+    click.echo(f"Agents: {', '.join(found['agents'])}")
+    if not found["models"]:
+        click.echo("No model is configured.")
+    elif found["running"]:
+        names = ("provider", "state", "running", "waiting")
+        more: Columns = {"window": "context_window", "note": lambda model: model["last_error"] or model["server"]}
+        print_table(found["models"], {"model": "name", **{name: name for name in names}, **more})
+    else:
+        click.echo(f"Models: {', '.join(model['name'] for model in found['models'])}")
+
+
+@click.command()
+@common
+def reload(place: Place) -> None:
+    """Make the running gateway apply its configuration file. No turn is dropped."""
+    client = running_gateway(place)
+    if client is None:
+        raise GatewayError(f"No gateway is running on {place.data_dir}.")
+    pending = client.call("POST", route("admin", "reload"))["needs_restart"]
+    click.echo(f"Reloaded, but {' and '.join(pending)} will change only at a restart." if pending else "Reloaded.")
+
+
+@click.command()
+@json_flag
+@common
+def verify(place: Place, as_json: bool) -> None:
+    """Check every hash chain and stored body, and that the tables are what the events give."""
+    with admin(place) as client:
+        verdict = client.call("POST", route("admin", "verify"))
+    if as_json:
+        print_json(verdict)
+    else:
+        click.echo(
+            "\n".join(verdict["problems"])
+            or f"{verdict['events']:,} events in {verdict['streams']:,} streams are whole."
+        )
+    if verdict["problems"]:
+        raise GatewayError("The store is damaged.")
+
+
+@click.command()
+@click.option("--by", type=click.Choice(["user", "model", "agent", "channel", "purpose", "day"]), default="user")
+@click.option("--since", metavar="YYYY-MM-DD", help="The first day to count, in UTC.")
+@json_flag
+@common
+def cost(place: Place, by: str, since: str | None, as_json: bool) -> None:
+    """Show tokens and cost."""
+    with admin(place) as client:
+        items = client.items(route("admin", "cost"), by=by, since=since)
+    rows = items if as_json else [item | item["usage"] for item in items]
+    figures = {name: name for name in ("turns", "input", "cached_input", "cache_write", "output")}
+    columns: Columns = {by: "key", **figures, "cost": lambda item: dollars(item["cost_usd"])}
+    print_listing(rows, columns, as_json, "No model has been called.")
+
+
+COMMANDS = [serve, init, check, status, reload, verify, cost]

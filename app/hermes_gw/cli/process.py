@@ -1,0 +1,119 @@
+"""The life of a serving process: take the lock and the sockets, serve, and drain on a signal."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import os
+import resource
+import shlex
+import signal
+import socket
+import sys
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing
+from functools import partial
+
+import uvloop
+
+from hermes_gw.api.app import applications
+from hermes_gw.api.requests import Site
+from hermes_gw.api.server import listen, listen_privately, load_certificate, serving, url_of
+from hermes_gw.cli.options import ADMIN_SOCKET, Place, find_place
+from hermes_gw.cli.settings import Configuration, Flags, load
+from hermes_gw.cli.wiring import ADMIN_KEY, Assembly, assemble, check
+from hermes_gw.core import ids
+from hermes_gw.core.errors import ConfigError
+from hermes_gw.core.tools import Toolset
+from hermes_gw.store.directory import locked
+from hermes_gw.telemetry.log import LibraryHandler, Log
+
+# An admin command may hold the lock for a moment, and so may a gateway that has just been killed.
+_LOCK_WAIT_SECONDS = 3
+
+
+@asynccontextmanager
+async def running(
+    place: Place,
+    read: Callable[[], Configuration],
+    environment: Mapping[str, str],
+    log: Log,
+    *,
+    clock: ids.Clock = ids.now,
+    toolset: Toolset | None = None,
+) -> AsyncIterator[Assembly]:
+    """Inside the block the gateway serves. Leaving it drains."""
+    configuration = read()
+    check(configuration, environment, log)
+    async with AsyncExitStack() as stack:
+        stack.enter_context(locked(place.data_dir, _LOCK_WAIT_SECONDS))
+        listener: socket.socket = stack.enter_context(listen(configuration.server.listen))
+        assembly = await stack.enter_async_context(
+            assemble(place.data_dir, configuration, read, environment, log, clock=clock, toolset=toolset)
+        )
+        await assembly.ensure_admin_key(place.data_dir)
+        await assembly.start_work()
+        assembly.tls = load_certificate(configuration.server.tls) if configuration.server.tls else None
+        assembly.address = url_of(listener, assembly.tls is not None)
+        public, private = applications(Site(assembly.gateway, assembly))
+        admin = stack.enter_context(listen_privately(place.data_dir / ADMIN_SOCKET))
+        stack.callback((place.data_dir / ADMIN_SOCKET).unlink, missing_ok=True)
+        await stack.enter_async_context(serving(private, admin, configuration.server))
+        await stack.enter_async_context(serving(public, listener, configuration.server, assembly.tls))
+        yield assembly
+        # The sockets stay open meanwhile: callers get their answers, and new ones a 503 that says to come back.
+        await assembly.drain(assembly.server.drain)
+
+
+def serve(place: Place, flags: Flags, toolset: Toolset | None = None) -> None:
+    os.umask(0o077)
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 1 << 20), most))
+    with ExitStack() as stack:
+        log = stack.enter_context(closing(Log(sys.stderr)))
+        logging.basicConfig(handlers=[LibraryHandler(log)], format="%(message)s")
+        logging.captureWarnings(True)
+        uvloop.run(_serve(place, flags, log, toolset))
+
+
+async def _serve(place: Place, flags: Flags, log: Log, toolset: Toolset | None) -> None:
+    loop, stop, hung_up = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
+    loop.add_signal_handler(signal.SIGHUP, hung_up.set)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, stop.set)
+    async with running(place, partial(load, place, os.environ, flags), os.environ, log, toolset=toolset) as assembly:
+        # What start-up made lives for good, so the collector need not walk it; turns make little cyclic garbage.
+        gc.freeze()
+        gc.set_threshold(50_000, 20, 100)
+        log.info("started", address=assembly.address, data_dir=str(place.data_dir))
+        _greet(place, assembly)
+        reloader = asyncio.create_task(_reload_on(hung_up, assembly))
+        await stop.wait()
+        reloader.cancel()
+        log.info("draining", turns=assembly.gateway.admission.open_turns)
+    log.info("stopped")
+
+
+async def _reload_on(hung_up: asyncio.Event, assembly: Assembly) -> None:
+    while await hung_up.wait():
+        hung_up.clear()
+        with contextlib.suppress(ConfigError):  # It is in the log.
+            assembly.reload()
+
+
+def _greet(place: Place, assembly: Assembly) -> None:
+    program = sys.argv[0] if os.path.basename(sys.argv[0]) != "__main__.py" else "hermes-gw"  # noqa: PTH119
+    where = (
+        "" if place.data_dir == find_place(None, None).data_dir else f" --data-dir {shlex.quote(str(place.data_dir))}"
+    )
+    key = shlex.quote(str(place.data_dir / ADMIN_KEY))
+    lines = [
+        f"Listening on {assembly.address}",
+        "Send a first message with either of:",
+        f"  {shlex.quote(program)} chat{where} 'Hello'",
+        f"""  curl {assembly.address}/api/chat -H "Authorization: Bearer $(cat {key})" -d '{{"message": "Hello"}}'""",
+    ]
+    if not assembly.gateway.catalog.router.models:
+        lines.append("No model is configured yet: start with --model-url URL, or see `hermes-gw init`.")
+    with contextlib.suppress(OSError):
+        print("\n".join(lines), flush=True)  # noqa: T201

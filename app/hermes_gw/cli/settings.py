@@ -1,0 +1,126 @@
+"""The whole configuration: each package's section, and the rules that span sections."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hermes_gw.access.roles import RoleSettings
+from hermes_gw.api.settings import ServerSettings
+from hermes_gw.cli.options import Place
+from hermes_gw.config.reader import convert, read_tree
+from hermes_gw.core.errors import ConfigError
+from hermes_gw.core.units import Name, Settings
+from hermes_gw.engine.settings import DEFAULT_AGENT, AgentSettings, TurnSettings
+from hermes_gw.gateway.settings import QuotaSettings, with_inherited_limits
+from hermes_gw.models.settings import AUTO, FIRST_SERVED, HINTS, ModelSettings, RoutingSettings
+from hermes_gw.outbound.settings import OutboundSettings
+from hermes_gw.sessions.settings import SessionSettings
+from hermes_gw.telemetry.settings import ObservabilitySettings
+
+
+class Configuration(Settings, frozen=True):
+    server: ServerSettings = ServerSettings()
+    models: tuple[ModelSettings, ...] = ()
+    routing: RoutingSettings = RoutingSettings()
+    agents: tuple[AgentSettings, ...] = (DEFAULT_AGENT,)
+    turn: TurnSettings = TurnSettings()
+    session: SessionSettings = SessionSettings()
+    quota: QuotaSettings = QuotaSettings()
+    roles: dict[Name, RoleSettings] = {}
+    outbound: OutboundSettings = OutboundSettings()
+    observability: ObservabilitySettings = ObservabilitySettings()
+
+    def __post_init__(self) -> None:
+        kinds = {model.name: model.kind for model in self.models}
+        chat = {name for name, kind in kinds.items() if kind == "chat"}
+        # `model` on /v1 names either, so the two share their names.
+        names = Counter([*(model.name for model in self.models), *(agent.name for agent in self.agents)])
+        for name, count in names.items():
+            if count > 1:
+                raise ValueError(f"`{name}` is the name of two models or agents; each needs its own")
+        for model in self.models:
+            for name in model.fallback:
+                _refer(name, chat - {model.name}, f"the `fallback` of model `{model.name}`")
+        for agent in self.agents:
+            for name in agent.models or ():
+                _refer(name, chat, f"the `models` of agent `{agent.name}`")
+            if agent.models == ():
+                raise ValueError(f"the `models` of agent `{agent.name}` may not be empty")
+            if agent.model not in (AUTO, *HINTS):
+                _refer(agent.model, set(agent.models or chat), f"the `model` of agent `{agent.name}`")
+        for name in self.quota.agents:
+            _refer(name, {agent.name for agent in self.agents}, "`quota.agents`")
+
+
+def _refer(name: str, known: set[str], where: str) -> None:
+    if name not in known:
+        raise ValueError(f"{where} names `{name}`, which is not one of: {', '.join(sorted(known)) or '(none)'}")
+
+
+class Flags(NamedTuple):
+    """The options of `serve`. They count before the file, also after a reload."""
+
+    listen: str | None = None
+    model_url: str | None = None
+    model: str | None = None
+    model_file: Path | None = None
+
+
+def load(place: Place, environment: Mapping[str, str], flags: Flags = Flags()) -> Configuration:  # noqa: B008
+    has_file = place.config_required or _exists(place.config)
+    tree = read_tree(place.config, environment) if has_file else {}
+    if not tree.get("agents"):
+        tree.pop("agents", None)
+    if "quota" in tree:
+        tree["quota"] = with_inherited_limits(tree["quota"])
+    _anchor_paths(tree, place.config.parent)
+    if flags.listen is not None:
+        convert({"listen": flags.listen}, ServerSettings, "--listen")
+        if isinstance(server := tree.setdefault("server", {}), dict):
+            server["listen"] = flags.listen
+    if (model := _flagged_model(flags)) and isinstance(models := tree.get("models", []), list):
+        others = [other for other in models if not isinstance(other, dict) or other.get("name") != model["name"]]
+        tree["models"] = [model, *others]
+    return convert(tree, Configuration, str(place.config) if has_file else "The options")
+
+
+def _exists(path: Path) -> bool:
+    try:
+        return path.exists()
+    except PermissionError:
+        return True  # Reading it will say so.
+
+
+def _flagged_model(flags: Flags) -> dict[str, Any] | None:
+    if flags.model_file is not None and flags.model_url is not None:
+        raise ConfigError("Give --model-url or --model-file, not both.")
+    model: dict[str, Any] = {"name": flags.model if flags.model not in (None, AUTO, "default") else "main"}
+    if flags.model_file is not None:
+        model |= {"provider": "local", "path": str(flags.model_file.absolute())}
+    elif flags.model_url is not None:
+        model |= {"url": flags.model_url, "model": flags.model or FIRST_SERVED}
+    elif flags.model is not None:
+        raise ConfigError("--model needs --model-url.")
+    else:
+        return None
+    convert(model, ModelSettings, "--model-url" if flags.model_url is not None else "--model-file")
+    return model
+
+
+def _anchor_paths(tree: dict[str, Any], folder: Path) -> None:
+    """A relative path in the file starts at the file, so that it means the same wherever a command is run."""
+
+    def anchor(section: Any, *keys: str, bare_names_too: bool = True) -> None:
+        for key in keys:
+            value = section.get(key) if isinstance(section, dict) else None
+            if isinstance(value, str) and value and (bare_names_too or "/" in value or (folder / value).is_file()):
+                section[key] = str(folder / os.path.expanduser(value))  # noqa: PTH111 - it does not raise for an unknown user
+
+    server, models = tree.get("server"), tree.get("models")
+    anchor(server.get("tls") if isinstance(server, dict) else None, "certificate", "key")
+    anchor(tree.get("outbound"), "ca_file")
+    for model in models if isinstance(models, list) else ():
+        anchor(model, "path")
+        anchor(model, "server", "vocabulary", bare_names_too=False)

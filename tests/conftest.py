@@ -1,0 +1,84 @@
+import asyncio
+import gc
+import logging
+import os
+import shutil
+from contextlib import AsyncExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.fakes.model import FakeModel
+from tests.harness import Site, new_http
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def needs():
+    """`needs(program)` skips without it on a user's machine, and fails without it in CI."""
+
+    def check(program, works=True):
+        if not (shutil.which(program) and works):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed or not permitted")
+
+    return check
+
+
+@pytest.fixture
+async def resources(caplog):
+    """Closed after the test. A task's error that nobody observed, or one that a library logged, fails it."""
+    unobserved = []
+    asyncio.get_running_loop().set_exception_handler(lambda loop, context: unobserved.append(context))
+    async with AsyncExitStack() as stack:
+        yield stack
+    gc.collect(1)
+    assert not unobserved
+    assert not [record.getMessage() for record in caplog.get_records("call") if record.levelno >= logging.ERROR]
+
+
+@pytest.fixture
+async def new_model(resources):
+    return lambda *args, **kwargs: resources.enter_async_context(FakeModel(*args, **kwargs))
+
+
+@pytest.fixture
+async def model(new_model):
+    return await new_model()
+
+
+@pytest.fixture
+async def start(resources, tmp_path, model):
+    """`await start(section=...)` runs a gateway, by default on `model`. Afterwards its store must verify."""
+
+    async def finish(site):
+        try:
+            if site._stack is None:
+                await site.start()
+            assert (await site.gateway.journal.verify()).problems == []
+        finally:
+            await site.stop()
+        assert site.expects_crashes or not [line for line in await site.log() if "traceback" in line]
+
+    async def run(toolset=None, environment=None, main=None, **sections):
+        site = Site(tmp_path, await resources.enter_async_context(new_http()), toolset, environment)
+        routing = {"retry": {"backoff": "1ms"}} | sections.pop("routing", {})
+        site.write({"models": [{"name": "main", "url": model.url} | (main or {})], "routing": routing} | sections)
+        await site.start()
+        resources.push_async_callback(finish, site)
+        return site
+
+    return run
+
+
+@pytest.fixture
+async def site(start):
+    return await start()
+
+
+@pytest.fixture
+async def alice(site):
+    return await site.user("alice")
