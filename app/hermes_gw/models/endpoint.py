@@ -1,6 +1,7 @@
 """One configured model's server: a single attempt at a time, with no retry. It owns the sockets and the clock."""
 
 import asyncio
+import re
 import time
 from collections.abc import Callable
 from typing import Protocol, TypeVar
@@ -10,13 +11,13 @@ import msgspec
 from msgspec.structs import replace
 from yarl import URL
 
-from hermes_gw.core.messages import NO_USAGE, Part, Text, Usage
+from hermes_gw.core.messages import NO_USAGE, File, Foreign, Image, Part, Text, Usage
 from hermes_gw.core.units import Secret
 from hermes_gw.models.builder import ReplyBuilder
 from hermes_gw.models.errors import Fault, ModelError, classify
 from hermes_gw.models.formats import FORMATS
 from hermes_gw.models.formats.base import Facts, Format, Question, Rendering
-from hermes_gw.models.lessons import Lessons, media_in, shortened
+from hermes_gw.models.lessons import Lessons
 from hermes_gw.models.repair import Target, repair
 from hermes_gw.models.request import NO_PARAMETERS, Delta, Embeddings, Parameters, Reply, Request, Wire
 from hermes_gw.models.settings import DEFAULT_WINDOW, ModelSettings
@@ -33,6 +34,8 @@ _PROBE_AGAIN_SECONDS = 5
 _LEAST_ROOM = 256
 _SHORTEST_REAL_KEY = 8
 _LAST_BYTES_SECONDS = 0.25
+_SHORT_IDS = re.compile(r"mi[sx]tral|(code|dev|magi|mini)stral|pixtral", re.IGNORECASE)
+_STARTS_IN_REASONING = re.compile(r"deepseek-r1|qwq|qwen.*thinking", re.IGNORECASE)
 
 
 class Server(Protocol):
@@ -70,7 +73,9 @@ class Endpoint:
         self.settings = settings
         self.facts = Facts()
         self._habits = FORMATS[settings.provider].habits
-        self._lessons = Lessons(settings)
+        self._lessons = Lessons()
+        self._starts_in_reasoning = _guess(settings.quirks.starts_in_reasoning, _STARTS_IN_REASONING, settings)
+        self._short_ids = _guess(settings.quirks.short_tool_ids, _SHORT_IDS, settings)
         self._client = client
         self._server = server
         self._address: tuple[str, str] | None = None
@@ -107,7 +112,7 @@ class Endpoint:
         """None while nobody has said."""
         if self.settings.vision is not None:
             return self.settings.vision
-        return False if "blind" in self._lessons else self.facts.vision
+        return False if self._lessons.blind else self.facts.vision
 
     @property
     def tools(self) -> bool:
@@ -138,37 +143,41 @@ class Endpoint:
         return await self._ask(question, self._format.facts, _PROBE_SECONDS) if question else Facts()
 
     def learn(self, error: ModelError) -> bool:
-        """Adapt to what the server complained of. True if the same request may now succeed."""
-        return self._lessons.learn(error)
+        """Adapt every call that brings no lessons of its own. True if the same request may now succeed."""
+        return error.fault != "reasoning_rejected" and self._lessons.learn(error)
 
-    def render(self, request: Request, *, drop_reasoning: bool = False) -> Wire:
-        return self._format.render(*self._prepare(request, drop_reasoning))
+    def render(self, request: Request, *, drop_reasoning: bool = False, lessons: Lessons | None = None) -> Wire:
+        return self._format.render(*self._prepare(request, drop_reasoning, lessons or self._lessons))
 
-    def _prepare(self, request: Request, drop_reasoning: bool) -> tuple[Request, Rendering]:
-        habits, lessons = self._habits, self._lessons
+    def _prepare(self, request: Request, drop_reasoning: bool, lessons: Lessons) -> tuple[Request, Rendering]:
+        habits, quirks = self._habits, self.settings.quirks
         tools = request.tools if self.tools else ()
-        strict_template = "short_ids" in lessons or "no_tool_role" in lessons
+        short_ids = self._short_ids or lessons.short_ids
+        strict_template = short_ids or lessons.no_tool_role
         target = Target(
             self.settings.name,
-            vision=self.vision is not False,
-            tools=self.tools and "no_tool_role" not in lessons and (bool(tools) or not habits.steps_need_tools),
-            short_ids="short_ids" in lessons,
-            reasoning=not drop_reasoning and self.settings.quirks.replay_reasoning != "never",
+            vision=self.vision is not False and not lessons.blind,
+            tools=self.tools and not lessons.no_tool_role and (bool(tools) or not habits.steps_need_tools),
+            short_ids=short_ids,
+            reasoning=not (drop_reasoning or lessons.drop_reasoning or quirks.replay_reasoning == "never"),
             names=habits.names and not strict_template,
             prefill=habits.prefill and not strict_template,
             unreadable=lessons.unreadable,
         )
         messages = repair(request.messages, target)
         instructions = request.instructions if request.instructions.strip() else ""
-        if instructions and "no_system_role" in lessons:
+        if instructions and (quirks.system_role == "user" or lessons.no_system_role):
             messages[0], instructions = replace(messages[0], parts=(Text(instructions), *messages[0].parts)), ""
-        room = max(self.window - request.tokens - request.tokens // 20, min(_LEAST_ROOM, self.window // 8), 1)
+        known = min(filter(None, (self.known_window, lessons.window)), default=None)
+        window = known or DEFAULT_WINDOW
+        room = max(window - request.tokens - request.tokens // 20, min(_LEAST_ROOM, window // 8), 1)
         room = min(room, self.facts.max_output or room)
-        parameters = self._parameters(request.parameters, room, bool(tools))
-        rendering = Rendering(self.window, room, "pad_reasoning" in lessons, "pad_signatures" in lessons, self.facts)
+        parameters = self._parameters(request.parameters, room if known else self.facts.max_output, bool(tools))
+        pad_reasoning = lessons.pad_reasoning or quirks.replay_reasoning == "always"
+        rendering = Rendering(self.window, room, pad_reasoning, lessons.pad_signatures, self.facts)
         return Request(instructions, messages, tools, parameters, request.tokens), rendering
 
-    def _parameters(self, asked: Parameters, room: int, has_tools: bool) -> Parameters:
+    def _parameters(self, asked: Parameters, room: int | None, has_tools: bool) -> Parameters:
         settings = self.settings
         if asked is NO_PARAMETERS and not settings.parameters:
             return asked
@@ -180,21 +189,27 @@ class Endpoint:
         for name in (*settings.quirks.drop_parameters, *(() if has_tools else ("tool_choice", "parallel_tool_calls"))):
             fields.pop(name, None)
         for name in ("max_tokens", "max_completion_tokens"):
-            if self.known_window and fields.get(name):
+            if room and fields.get(name):
                 fields[name] = min(fields[name], room)
         return Parameters.of(fields)
 
     async def chat(
-        self, request: Request, exchange: Exchange, listen: Callable[[Delta], None], *, drop_reasoning: bool = False
+        self,
+        request: Request,
+        exchange: Exchange,
+        listen: Callable[[Delta], None],
+        *,
+        drop_reasoning: bool = False,
+        lessons: Lessons | None = None,
     ) -> Reply:
         """Raises ModelError. Cancelling it closes the connection, which stops the server's work."""
         if self._server is not None:
             await self._find_server(self._server)
-        sent, rendering = self._prepare(request, drop_reasoning)
+        sent, rendering = self._prepare(request, drop_reasoning, lessons or self._lessons)
         exchange.wire = self._format.render(sent, rendering)
         exchange.builder = builder = ReplyBuilder(
             self.settings.name,
-            starts_in_reasoning=self._lessons.starts_in_reasoning,
+            starts_in_reasoning=self._starts_in_reasoning,
             offers_tools=bool(sent.tools),
             raw_model=self._habits.raw_models,
         )
@@ -202,16 +217,16 @@ class Endpoint:
             await self._stream(exchange.wire.body, request, exchange, builder, listen)
         except ModelError as error:
             if error.fault == "images_rejected":
-                error.media = media_in(sent)
+                parts = (part for message in sent.messages for part in message.parts)
+                error.media = frozenset(hash(part) for part in parts if isinstance(part, Image | File | Foreign))
                 if not error.media:  # It only happens to speak of images.
                     raise ModelError("rejected", error.message) from error
             raise
         deltas = builder.close()
-        if self._habits.raw_models and (overflow := shortened(sent, builder.usage)):
-            raise overflow
         reply = builder.reply()
         _pass_on(deltas, exchange, listen)
-        self._lessons.saw_start(builder.started_in_reasoning)
+        if builder.started_in_reasoning is not None and self.settings.quirks.starts_in_reasoning is None:
+            self._starts_in_reasoning = builder.started_in_reasoning
         return reply
 
     async def _stream(
@@ -315,6 +330,10 @@ class Endpoint:
             raise _failed(error) from error
         except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
             raise ModelError("refused", f"its reply is not in the format of `{self.settings.provider}`") from error
+
+
+def _guess(setting: bool | None, names: re.Pattern[str], settings: ModelSettings) -> bool:
+    return bool(names.search(settings.served_as)) if setting is None else setting
 
 
 def _pass_on(deltas: list[Delta], exchange: Exchange, listen: Callable[[Delta], None]) -> None:

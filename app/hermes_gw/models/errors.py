@@ -23,8 +23,10 @@ Fault = Literal[
     "rejected",  # The request is wrong for this model.
 ]
 
-Lesson = Literal["blind", "pad_reasoning", "pad_signatures", "no_system_role", "short_ids", "no_tool_role"]
-"""Something true of the model, and not only of one request."""
+Lesson = Literal[
+    "blind", "pad_reasoning", "pad_signatures", "drop_reasoning", "no_system_role", "short_ids", "no_tool_role"
+]
+"""The field of `Lessons` that avoids an error."""
 
 _MAX_DETAIL = 400
 _LEAST_WINDOW = 256
@@ -50,7 +52,11 @@ _COMPLAINTS: tuple[tuple[Fault, Lesson | None, str], ...] = (
         r"(missing|requir\w+|must be passed).{0,40}reasoning_content"
         r"|reasoning_content.{0,60}(missing|requir|must be passed)",
     ),
-    ("reasoning_rejected", None, r"signature|(reasoning|extra)_content|`(redacted_)?thinking`|thinking.{0,3}block"),
+    (
+        "reasoning_rejected",
+        "drop_reasoning",
+        r"signature|(reasoning|extra)_content|`(redacted_)?thinking`|thinking.{0,3}block",
+    ),
     ("rejected", "no_system_role", r"system role (is )?not supported|developer instruction is not enabled"),
     ("rejected", "short_ids", r"tool call ids? .{0,100}length (of )?9"),
     ("rejected", "no_tool_role", r"roles must alternate"),
@@ -114,12 +120,12 @@ def classify(
 ) -> ModelError:
     """Read an error response, or with no status an error object inside a stream. The body counts before the status.
 
-    Errors quote requests. So words that are in `sent` teach nothing: one user could else spoil the model for all.
+    Errors quote requests, so a window that is named in `sent` is the user's word and not the server's.
     """
     text = body.decode(errors="replace")
     detail = " ".join(_QUOTED_INPUT.sub("", _message(body, text)).split())[:_MAX_DETAIL]
     message = f"it answered {status}: {detail}".removesuffix(": ") if status else f"it reported an error: {detail}"
-    in_stream, status = status is None, status or _status_within(text)
+    status = status or _status_within(text)
     if status == 401 or (status == 403 and not _OVERFLOW.search(detail)) or _BAD_KEY.match(detail):
         return ModelError("refused", f"it answered {status}; check its api_key")
     if (status == 429 and '"insufficient_quota"' in text) or detail.startswith("Your credit balance is too low"):
@@ -130,10 +136,10 @@ def classify(
     if status != 429 and (_OVERFLOW.search(detail) or '"context_length_exceeded"' in text or status == 413):
         told = (int(found[1]) for found in _WINDOW.finditer(text) if found[0].encode() not in sent)
         return ModelError("overflow", message, window=next((size for size in told if size >= _LEAST_WINDOW), None))
-    if status in (400, 422, 500) and not in_stream:
+    if status in (400, 422, 500):
         for fault, lesson, pattern in _COMPLAINTS:
-            if found := re.search(pattern, detail, re.IGNORECASE):
-                return ModelError(fault, message, lesson=None if found[0].encode() in sent else lesson)
+            if re.search(pattern, detail, re.IGNORECASE):
+                return ModelError(fault, message, lesson=lesson)
     if status in (429, 503, 529):
         delay = _RETRY_DELAY.search(text)
         wait = _retry_after((headers or {}).get("Retry-After") or (delay[1] if delay else None))

@@ -48,7 +48,7 @@ class Habits(Struct, frozen=True):
     prefill: bool = False
     """A request may end with the assistant's message."""
     raw_models: bool = False
-    """It serves open models, whose reasoning tags and silently shortened prompts may reach the gateway."""
+    """It serves open models, whose reasoning tags and tool markup may reach the gateway."""
     needs_facts: bool = True
     """Requests depend on more facts than the window, so the server is asked even when that is configured."""
     steps_need_tools: bool = False

@@ -29,7 +29,7 @@ _FAILED: dict[str, Fault] = {
     "MALFORMED_RESPONSE": "malformed",
     "UNEXPECTED_TOOL_CALL": "malformed",
     "TOO_MANY_TOOL_CALLS": "malformed",
-    "MISSING_THOUGHT_SIGNATURE": "reasoning_rejected",
+    "MISSING_THOUGHT_SIGNATURE": "rejected",
     "OTHER": "unreachable",
 }
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}

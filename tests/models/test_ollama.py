@@ -1,0 +1,79 @@
+import json
+
+import pytest
+from yarl import URL
+
+from hermes_gw.models.formats.ollama import Ollama
+from hermes_gw.models.lessons import Lessons
+from tests.fakes.model import Raw
+from tests.models.rig import LOOKUP, rigged, settings_of, text_of
+
+
+@pytest.mark.parametrize(
+    ("trained", "settings", "window"),
+    [
+        (131072, {}, 32768),
+        (8192, {}, 8192),
+        (131072, {"context_window": 65536}, 65536),
+        (131072, {"parameters": {"num_ctx": 50000}}, 50000),
+        (131072, {"parameters": {"options": {"num_ctx": 4096}}}, 4096),
+    ],
+)
+async def test_the_window_that_is_budgeted_is_the_one_that_is_served(trained, settings, window):
+    async with rigged("ollama", {"advertise": trained}, **settings) as rig:
+        await rig.endpoint.probe()
+        await rig.chat(num_ctx=999_999, lessons=Lessons(window=300))
+    assert rig.endpoint.window == rig.sent["options"]["num_ctx"] == window
+
+
+def test_a_window_in_the_modelfile_holds():
+    ollama = Ollama(settings_of(provider="ollama", url="http://127.0.0.1"), URL("http://127.0.0.1"))
+    shown = json.dumps({"parameters": 'stop   "x"\nnum_ctx                        65536'}).encode()
+    assert ollama.facts(shown).window == 65536
+
+
+async def test_a_model_is_not_asked_for_what_it_lacks():
+    async with rigged("ollama", {"vision": False}, model="plain", context_window=4096) as rig:
+        await rig.endpoint.probe()
+        assert (rig.endpoint.tools, rig.endpoint.vision) == (False, False)
+        assert text_of(await rig.chat(tools=[LOOKUP], reasoning_effort="high")) == "ok"
+
+
+@pytest.mark.parametrize(
+    ("model", "given", "expected"),
+    [
+        (
+            "qwen3",
+            {"temperature": 0, "max_tokens": 9, "stop": "END", "min_p": 0.1, "keep_alive": "1h", "user": "u"},
+            {
+                "options": {"temperature": 0, "num_predict": 9, "stop": ["END"], "min_p": 0.1, "num_ctx": 32768},
+                "keep_alive": "1h",
+            },
+        ),
+        ("qwen3", {"reasoning_effort": "low"}, {"think": True}),
+        ("qwen3", {"reasoning_effort": "none"}, {"think": False}),
+        ("gpt-oss:20b", {"reasoning_effort": "xhigh"}, {"think": "high"}),
+        ("qwen3", {"response_format": {"type": "json_object"}}, {"format": "json"}),
+        (
+            "qwen3",
+            {"response_format": {"type": "json_schema", "json_schema": {"schema": {"type": "object"}}}},
+            {"format": {"type": "object"}},
+        ),
+        ("qwen3", {"tool_choice": "none"}, {"tools": None}),
+    ],
+)
+async def test_parameters(model, given, expected):
+    async with rigged("ollama", model=model) as rig:
+        await rig.chat(tools=[LOOKUP], **given)
+    assert {name: rig.sent.get(name) for name in expected} == expected
+
+
+async def test_a_call_cannot_be_forced():
+    async with rigged("ollama") as rig:
+        assert "tool_choice" in (await rig.failure(tools=[LOOKUP], tool_choice="required")).message
+
+
+async def test_a_stream_that_is_labelled_as_one_document():
+    lines = [b'{"message":{"content":"Hi"}}\n', b'{"done":true}\n']
+    async with rigged("ollama") as rig:
+        assert text_of(await rig.answer(Raw(lines, "application/json"))) == "Hi"
