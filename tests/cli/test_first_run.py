@@ -1,4 +1,4 @@
-"""When `make run` turns to the starter model, and what it does when that fails."""
+"""When `make run` turns to the starter model."""
 
 import json
 
@@ -30,6 +30,7 @@ def home(tmp_path, monkeypatch):
         ("--help", False),
         ("--model_url http://127.0.0.1:1", False),
         ("--listen", False),
+        ("--listen 127.0.0.1:port", False),
         ("--config absent.yaml", False),
     ],
 )
@@ -40,7 +41,14 @@ def test_only_a_sound_call_without_a_model_needs_the_starter(call, needed):
 @pytest.mark.parametrize("found_by", ["option", "variable", "default"])
 @pytest.mark.parametrize(
     ("content", "needed"),
-    [(MODELS, False), ("", True), ("models:\n", True), ("server: {max_body: 1MB}", True), ("models: [", False)],
+    [
+        (MODELS, False),
+        ("", True),
+        ("models:\n", True),
+        ("server: {max_body: 1MB}", True),
+        ("models: [", False),
+        ("modles: []", False),
+    ],
 )
 def test_a_configuration_counts_if_it_names_a_model(home, monkeypatch, found_by, content, needed):
     path = home / (".config/hermes-gw/config.yaml" if found_by == "default" else "mine.yaml")

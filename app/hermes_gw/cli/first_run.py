@@ -1,6 +1,5 @@
 """What `make run` does in a checkout: `serve`, with the starter model if no other is named. Not in the executable."""
 
-import argparse
 import importlib.metadata
 import importlib.util
 import os
@@ -10,8 +9,9 @@ from pathlib import Path
 
 import rich_click as click
 
+from hermes_gw.cli.operate import serve
 from hermes_gw.cli.options import find_place
-from hermes_gw.config.reader import read_tree
+from hermes_gw.cli.settings import Flags, load
 from hermes_gw.core.errors import ConfigError, Unavailable
 from hermes_gw.models.local.starter import NAME, fetch_starter, starter_path
 
@@ -22,19 +22,11 @@ _HINT = 'for a real model: make run ARGS="--model-url http://HOST:PORT/v1"'
 
 def needs_starter(arguments: list[str]) -> bool:
     """False also for a call or a configuration that is wrong: `serve` says so at once, and nothing is fetched."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    parser.add_argument("--config", type=Path, default=os.environ.get("HERMES_GW_CONFIG") or None)
-    for name in ("--data-dir", "--listen"):
-        parser.add_argument(name)
     try:
-        options, others = parser.parse_known_args(arguments)
-        place = find_place(options.config, None)
-        if others:
-            return False
-        return not (
-            (place.config_required or place.config.exists()) and read_tree(place.config, os.environ).get("models")
-        )
-    except (argparse.ArgumentError, ConfigError, OSError):
+        given = serve.make_context("serve", list(arguments), help_option_names=[]).params
+        place = find_place(given["config"], given["data_dir"])
+        return not load(place, os.environ, Flags(*(given[name] for name in Flags._fields))).models
+    except (click.UsageError, ConfigError):
         return False
 
 
