@@ -22,6 +22,7 @@ UNUSED = [
     "pkg_resources",
     "polyfactory",
     "pydoc_data",
+    "readline",
     "setuptools",
     "tkinter",
     "unittest",
@@ -35,14 +36,14 @@ analysis = Analysis(
     ],
     datas=[
         *collect_data_files("hermes_gw", excludes=["**/*.pyi", "py.typed"]),
-        *copy_metadata("hermes-gw"),
-        *copy_metadata("litestar"),
+        # Several libraries read their own version when they are imported. Their licences come along.
+        *copy_metadata("hermes-gw", recursive=True),
     ],
     excludes=NOT_SHIPPED + UNUSED,
     runtime_hooks=[str(path) for path in sorted((HERE / "hooks").glob("*.py"))],
 )
-# pip's note of where it installed from holds a path of the build machine.
-datas = [entry for entry in analysis.datas if Path(entry[0]).name != "direct_url.json"]
+# pip's own notes are of no use here, and hold a path of the build machine.
+datas = [entry for entry in analysis.datas if Path(entry[0]).name not in ("direct_url.json", "INSTALLER", "RECORD")]
 
 # Every start unpacks the libraries, so they are stripped. The bootloader passes each signal on to the gateway.
 EXE(

@@ -10,6 +10,9 @@ def _die_with_bootloader() -> None:
     import signal
     from pathlib import Path
 
+    # A gateway that runs the executable again is that process's parent, and looks after it itself.
+    if os.environ.get("_PYI_PARENT_PROCESS_LEVEL") != "1":
+        return
     set_parent_death_signal = 1
     ctypes.CDLL(None).prctl(set_parent_death_signal, ctypes.c_ulong(signal.SIGKILL))
     # If the bootloader died before that call, some other program has adopted this process.
