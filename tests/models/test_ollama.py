@@ -44,10 +44,9 @@ async def test_a_model_is_not_asked_for_what_it_lacks():
     [
         (
             "qwen3",
-            {"temperature": 0, "max_tokens": 9, "stop": "END", "min_p": 0.1, "keep_alive": "1h", "user": "u"},
+            {"temperature": 0, "max_tokens": 9, "stop": "END", "min_p": 0.1, "user": "u"},
             {
                 "options": {"temperature": 0, "num_predict": 9, "stop": ["END"], "min_p": 0.1, "num_ctx": 32768},
-                "keep_alive": "1h",
             },
         ),
         ("qwen3", {"reasoning_effort": "low"}, {"think": True}),
@@ -66,6 +65,12 @@ async def test_parameters(model, given, expected):
     async with rigged("ollama", model=model) as rig:
         await rig.chat(tools=[LOOKUP], **given)
     assert {name: rig.sent.get(name) for name in expected} == expected
+
+
+async def test_only_the_operator_says_how_the_model_is_loaded():
+    async with rigged("ollama", parameters={"keep_alive": "1h", "options": {"num_gpu": 20}}) as rig:
+        await rig.chat(keep_alive=0, num_gpu=0, options={"num_thread": 1, "top_k": 2})
+    assert (rig.sent["keep_alive"], rig.sent["options"]) == ("1h", {"top_k": 2, "num_gpu": 20, "num_ctx": 32768})
 
 
 async def test_a_call_cannot_be_forced():

@@ -25,8 +25,12 @@ STREAMED_CALLS = {
     "id and index reused": ([call(ONE, "lookup", id="a", index=0), call(TWO, "lookup", id="a", index=0)], BOTH),
     "opened with no id": ([call("", "lookup"), call(ONE), call("", "lookup"), call(TWO)], BOTH),
     "interleaved": (
-        [call('{"k"', "lookup", id="a", index=0), call('{"k"', "lookup", id="b", index=1)]
-        + [call(":1}", index=0), call(":2}", index=1)],
+        [
+            call('{"k"', "lookup", id="a", index=0),
+            call('{"k"', "lookup", id="b", index=1),
+            call(":1}", index=0),
+            call(":2}", index=1),
+        ],
         BOTH,
     ),
     "continued by id": (

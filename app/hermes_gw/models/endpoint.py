@@ -159,6 +159,7 @@ class Endpoint:
             vision=self.vision is not False and not lessons.blind,
             tools=self.tools and not lessons.no_tool_role and (bool(tools) or not habits.steps_need_tools),
             short_ids=short_ids,
+            own_ids=habits.raw_models and not short_ids,
             reasoning=not (drop_reasoning or lessons.drop_reasoning or quirks.replay_reasoning == "never"),
             names=habits.names and not strict_template,
             prefill=habits.prefill and not strict_template,

@@ -123,7 +123,9 @@ def classify(
     Errors quote requests, so a window that is named in `sent` is the user's word and not the server's.
     """
     text = body.decode(errors="replace")
-    detail = " ".join(_QUOTED_INPUT.sub("", _message(body, text)).split())[:_MAX_DETAIL]
+    # llama.cpp puts an excerpt of a chat template before that template's own complaint.
+    complaint = _QUOTED_INPUT.sub("", _message(body, text)).rpartition("Jinja Exception: ")[2]
+    detail = " ".join(complaint.split())[:_MAX_DETAIL]
     message = f"it answered {status}: {detail}".removesuffix(": ") if status else f"it reported an error: {detail}"
     status = status or _status_within(text)
     if status == 401 or (status == 403 and not _OVERFLOW.search(detail)) or _BAD_KEY.match(detail):

@@ -45,6 +45,8 @@ class Target(msgspec.Struct, frozen=True):
     tools: bool = True
     short_ids: bool = False
     reasoning: bool = True
+    own_ids: bool = False
+    """Ids that its chat template defines go back as it made them, whatever their characters."""
     names: bool = True
     prefill: bool = True
     unreadable: Collection[int] = ()
@@ -171,8 +173,10 @@ def _step(message: Message, results: list[ToolResult], used_ids: set[str], targe
 
 def _valid_call(call: ToolCall, used_ids: set[str], target: Target) -> ToolCall:
     id, form = call.id, _SHORT_ID if target.short_ids else _ID
+    if target.own_ids and call.origin == target.name and id not in used_ids and _KIMI_ID.fullmatch(id):
+        form = _KIMI_ID
     # A new id depends only on what precedes it, so the prompt's prefix stays the same from turn to turn.
-    while id in used_ids or not (form.fullmatch(id) or (call.origin == target.name and _KIMI_ID.fullmatch(id))):
+    while id in used_ids or not form.fullmatch(id):
         id = hashlib.sha256(f"{id}/{len(used_ids)}".encode()).hexdigest()[:9]
     used_ids.add(id)
     name = _NOT_IN_NAME.sub("_", call.name)[:64] or "unnamed"

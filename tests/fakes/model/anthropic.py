@@ -27,7 +27,7 @@ class Anthropic(Dialect):
         return [web.post("/v1/messages", chat), web.get("/v1/models/{model}", probe)]
 
     def key(self, request):
-        return request.headers.get("x-api-key")
+        return request.headers.get("x-api-key") or request.headers.get("Authorization", "").removeprefix("Bearer ")
 
     async def describe(self, request):
         name = request.match_info["model"]

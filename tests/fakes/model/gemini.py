@@ -21,7 +21,7 @@ class Gemini(Dialect):
         self._issued = {_UNSIGNED}
 
     def routes(self, chat, embed, probe):
-        model = "/v1beta/models/{model:[^/:]+}"
+        model = "/{version:v1|v1beta}/models/{model:[^/:]+}"
         return [
             web.post(model + ":{method:(streamG|g)enerateContent}", chat),
             web.post(model + ":batchEmbedContents", embed),

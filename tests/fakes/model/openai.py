@@ -110,11 +110,11 @@ class OpenAI(Dialect):
             require(messages[0]["role"] not in _SYSTEM, "System role not supported")
             counted = messages
         else:
+            require(messages[-1]["role"] in ("user", "tool"), "Expected last role User or Tool for serving")
             counted = [m for m in messages if m["role"] in ("user", "assistant") and not m.get("tool_calls")]
         for position, message in enumerate(counted):
             expected = "assistant" if position % 2 else "user"
             require(message["role"] == expected, "Conversation roles must alternate user/assistant/user/assistant/...")
-        require(messages[-1]["role"] in ("user", "tool"), "Expected last role User or Tool for serving")
 
     def prompt(self, body):
         for position, message in enumerate(body["messages"]):

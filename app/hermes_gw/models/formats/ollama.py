@@ -22,7 +22,12 @@ from hermes_gw.models.request import Embeddings, Request, Wire, compose
 from hermes_gw.models.settings import DEFAULT_WINDOW, ModelSettings
 
 # Every other field of its own is one of the `options`.
-_TOP_LEVEL = ("keep_alive", "think", "format")
+_TOP_LEVEL = ("think", "format")
+# A change to one of these makes Ollama load the model again, for everyone. So only the operator's values are sent.
+_LOADING = frozenset((
+    "keep_alive", "num_ctx", "num_batch", "num_gpu", "main_gpu", "num_thread", "numa", "low_vram", "use_mmap",
+    "use_mlock",
+))  # fmt: skip
 _NUM_CTX = re.compile(r"^num_ctx\s+(\d{1,8})\s*$", re.MULTILINE)
 _LEVELS = {"minimal": "low", "xhigh": "high", "max": "high"}
 
@@ -73,6 +78,9 @@ class Ollama:
 
     def __init__(self, settings: ModelSettings, url: URL) -> None:
         self._settings = settings
+        own = settings.parameters
+        own = own["options"] | own if isinstance(own.get("options"), dict) else own
+        self._loading = {name: value for name, value in own.items() if name in _LOADING}
         self._base = url.with_path(root(url, "/chat", "/api", "/v1") + "/api", keep_query=True)
         self.chat_url = under(self._base, "chat")
         self.headers = {"Content-Type": "application/json"}
@@ -96,6 +104,8 @@ class Ollama:
         )
         fields |= {name: native.pop(name) for name in _TOP_LEVEL if name in native}
         options = translation.checked("options", native.pop("options", {}), dict[str, Any]) | native
+        options = {name: value for name, value in options.items() if name not in _LOADING} | self._loading
+        fields |= present(keep_alive=options.pop("keep_alive", None))
         options |= present(
             temperature=parameters.temperature,
             top_p=parameters.top_p,
@@ -104,7 +114,6 @@ class Ollama:
             seed=parameters.seed,
             presence_penalty=parameters.presence_penalty,
             frequency_penalty=parameters.frequency_penalty,
-            # Never the caller's: another size makes Ollama load the model again, for everyone.
             num_ctx=rendering.window,
         )
         fields |= {"model": self._settings.served_as, "stream": self._settings.quirks.stream, "options": options}
@@ -147,10 +156,8 @@ class Ollama:
         return Facts(window, "vision" in able, tools="tools" in able, thinking=frozenset(able) & {"thinking"})
 
     def _chosen_window(self, shown: _Shown) -> int | None:
-        own = self._settings.parameters
-        for fields in (own, own.get("options")):
-            if isinstance(fields, dict) and isinstance(size := fields.get("num_ctx"), int) and size > 0:
-                return size
+        if isinstance(size := self._loading.get("num_ctx"), int) and size > 0:
+            return size
         in_modelfile = _NUM_CTX.search(shown.parameters or "")
         return int(in_modelfile[1]) if in_modelfile else None
 

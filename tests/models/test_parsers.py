@@ -1,0 +1,155 @@
+"""Each parser gives the same reply wherever the network, or the model's tokens, cut the stream."""
+
+import random
+
+import pytest
+from yarl import URL
+
+from hermes_gw.core.messages import Reasoning, Text, Usage
+from hermes_gw.models.builder import MAX_TOOL_CALLS, ReplyBuilder
+from hermes_gw.models.errors import ModelError
+from hermes_gw.models.formats import FORMATS
+from hermes_gw.models.framing import ServerSentEvents
+from tests.fakes.model import FakeModel, Say
+from tests.models.rig import calls_of, every_dialect, parsed, settings_of
+
+SAY = Say(
+    ["Grüße, ", "世界 🙂\n\ndata: x"],
+    reasoning=["想", "一想"],
+    signature="sig",
+    calls=[("lookup", {"k": "值"}), ("other", {})],
+    usage=Usage(10, 20, 0, 30),
+)
+
+
+def stream_of(dialect):
+    fake = FakeModel(dialect)
+    chunks = fake.chunks(SAY, fake.answer(SAY, "main", 0), {"stream_options": {"include_usage": True}})
+    wire_format = FORMATS[dialect](settings_of(url="http://127.0.0.1"), URL("http://127.0.0.1"))
+    return wire_format, fake.dialect.stream_type, b"".join(chunks)
+
+
+@every_dialect
+def test_whole_byte_by_byte_and_with_other_line_ends(dialect):
+    wire_format, kind, stream = stream_of(dialect)
+    reply, shown = parsed(wire_format, kind, [stream])
+    assert (shown, reply.parts[0].text, reply.usage) == ("".join(SAY.text), "想一想", SAY.usage)
+    assert calls_of(reply) == SAY.calls
+    windows = stream.replace(b"\r", b"").replace(b"\n", b"\r\n")
+    for variant in (stream, windows, stream.rstrip(), b"\n" + stream + b"\n\n"):
+        assert parsed(wire_format, kind, [variant[at : at + 1] for at in range(len(variant))]) == (reply, shown)
+
+
+@every_dialect
+def test_a_stream_cut_at_any_byte_fails_or_holds_the_whole_answer(dialect):
+    wire_format, kind, stream = stream_of(dialect)
+    whole, failures = parsed(wire_format, kind, [stream])[0], 0
+    for end in range(len(stream)):
+        try:
+            assert parsed(wire_format, kind, [stream[:end]])[0].parts == whole.parts
+        except ModelError:
+            failures += 1
+    assert len(stream) // 2 < failures < len(stream)
+
+
+def test_comments_names_and_data_on_several_lines():
+    stream = b': ping\n\nevent: a\nid: 1\ndata:{"a":\ndata: 1}\n\ndata:\n\nerror: {"code": 500}\n\n'
+    assert ServerSentEvents().feed(stream) == [b'{"a":\n 1}', b'{"error": {"code": 500}}']
+
+
+def cuttings(text):
+    chance = random.Random(text)
+    yield [text]
+    yield list(text)
+    for _ in range(30):
+        cuts = sorted(chance.sample(range(len(text)), min(3, len(text))))
+        yield [text[start:end] for start, end in zip([0, *cuts], [*cuts, len(text)], strict=True)]
+
+
+def built(chunks, apart=None, **options):
+    builder, deltas = ReplyBuilder("main", offers_tools=True, **options), []
+    if apart:
+        builder.reasoning(apart)
+    for chunk in chunks:
+        builder.text(chunk)
+        deltas += builder.take_deltas()
+    builder.finish = "stop"
+    deltas += builder.close()
+    return builder, "".join(delta.text for delta in deltas if delta.kind == "text")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<think>plan</think>Hello",
+        "\n <THINK>plan</think>\n\nHello",
+        "<seed:think>plan</seed:think>Hello",
+        "<reasoning>plan</reasoning> Hello",
+    ],
+)
+@pytest.mark.parametrize("presumed", [False, True])
+def test_tagged_reasoning_is_taken_out(text, presumed):
+    for chunks in cuttings(text):
+        builder, shown = built(chunks, starts_in_reasoning=presumed)
+        assert (builder.reply().parts, shown) == ((Reasoning("plan"), Text("Hello")), "Hello")
+
+
+@pytest.mark.parametrize("thought", ["plan", "plan.\n", "I might write\n<tool_call>{}\n"])
+def test_a_closing_tag_alone_ends_reasoning(thought):
+    for chunks in cuttings(f"{thought}</think>\nHello"):
+        assert built(chunks)[0].reply().parts == (Reasoning(thought), Text("Hello"))
+        assert built(chunks, starts_in_reasoning=True)[1] == "Hello"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Like so:\n```\n<think>plan</think>\n<tool_call>{}\n```\nSee?",
+        "Close it with `</think>`, or `<tool_call>{`.",
+        'The tag "</think>" or </think> ends it.',
+        "Use <think> and then x</think>.",
+        "The <tool_call> tag and [TOOL_CALLS] mark a call: <tool_call>",
+        "1 < 2 and a[T",
+        "<b>bold</b> <thi",
+        "  [Today] ``",
+        "<tool",
+    ],
+)
+def test_an_answer_that_quotes_tags_is_unchanged(text):
+    for chunks in cuttings(text):
+        builder, shown = built(chunks)
+        assert (builder.reply().parts, shown) == ((Text(text),), text)
+
+
+def test_a_closing_tag_is_text_once_the_server_has_separated_the_reasoning():
+    assert built(["Write:\n</think>\nthere"], apart="plan")[1] == "Write:\n</think>\nthere"
+    assert built(["</think>\nHello"], apart="plan")[1] == "Hello"
+
+
+@pytest.mark.parametrize("before", ["", "Let me look.", "Let me look.\n", "```\ncode\n```\n"])
+@pytest.mark.parametrize(
+    "markup",
+    [
+        '<tool_call>\n{"name": "a"}\n</tool_call>',
+        '[TOOL_CALLS][{"name": "a"}]',
+        "<function=a>{}</function>",
+        "<｜tool▁calls▁begin｜>a",
+        '<invoke name="a">',
+    ],
+)
+def test_markup_is_held_back_and_fails_the_reply_unless_a_call_came_too(before, markup):
+    for chunks in cuttings(before + markup):
+        builder, shown = built(chunks)
+        assert shown == before
+        with pytest.raises(ModelError, match="wrote a tool call as text"):
+            builder.reply()
+        builder.call("id", "a")
+        assert builder.reply().parts[:-1] == ((Text(before),) if before else ())
+
+
+def test_the_number_of_calls_has_a_ceiling():
+    builder = ReplyBuilder("main")
+    for _ in range(MAX_TOOL_CALLS):
+        builder.call(None, "a")
+    with pytest.raises(ModelError, match="more than 128"):
+        builder.call(None, "a")
