@@ -1,0 +1,78 @@
+"""What a tool is. Rights, schemas, limits, approval and audit are the gate's business, not a tool's."""
+
+from typing import Annotated, Any, Protocol
+
+import jsonschema_rs
+import semver
+from msgspec import Meta, Struct
+
+from hermes_gw.core.identity import Identity
+from hermes_gw.core.units import Count, Duration, Name, Settings
+from hermes_gw.store.workspace import Workspace
+
+ToolName = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_-]{0,63}\Z")]
+"""What every provider accepts."""
+
+
+def _refuse_to_fetch(address: str) -> Any:
+    raise ValueError("a schema may refer only to itself")
+
+
+def validator_of(schema: dict[str, Any]) -> jsonschema_rs.Validator:
+    """Raises ValueError with the cause."""
+    try:
+        return jsonschema_rs.validator_for(schema, retriever=_refuse_to_fetch)
+    except (jsonschema_rs.ValidationError, jsonschema_rs.ReferencingError, ValueError) as error:
+        raise ValueError(f"not a valid JSON Schema: {str(error).splitlines()[0][:200]}") from None
+
+
+class Definition(Settings, frozen=True, kw_only=True):
+    """A custom tool's settings are this with a tag and further fields."""
+
+    name: ToolName
+    description: str = ""
+    version: str = "1.0.0"
+    category: str = "custom"
+    tags: tuple[str, ...] = ()
+    input_schema: dict[str, Any] = {}
+    output_schema: dict[str, Any] | None = None
+    permissions: tuple[Name, ...] = ("custom",)
+    """A caller needs all of them."""
+    timeout: Duration | None = None
+    """Default: `tools.timeout`. A tool that enforces a limit of its own sets this a little above it."""
+    max_calls_per_minute: Count | None = None
+    max_concurrency: Count | None = None
+
+    def __post_init__(self) -> None:
+        if not semver.Version.is_valid(self.version):
+            raise ValueError("`version` must be a semantic version such as 1.0.0")
+        if self.input_schema.get("type", "object") != "object":
+            raise ValueError("`input_schema` must describe an object")
+        for key, schema in (("input_schema", self.input_schema), ("output_schema", self.output_schema)):
+            try:
+                validator_of(schema or {})
+            except ValueError as error:
+                raise ValueError(f"`{key}` is {error}") from None
+
+
+class ToolContext(Struct, frozen=True):
+    identity: Identity
+    session_id: str
+    trace_id: str
+    workspace: Workspace | None
+    """The session's, for a tool that `uses_workspace`. What the call changes there is recorded afterwards."""
+
+
+class Tool(Protocol):
+    @property
+    def definition(self) -> Definition: ...
+
+    @property
+    def uses_workspace(self) -> bool: ...
+
+    @property
+    def unavailable(self) -> str | None:
+        """Why it cannot work now, such as a missing backend. It is then not offered, and `status` gives this."""
+
+    async def run(self, context: ToolContext, arguments: dict[str, Any]) -> Any:
+        """The arguments meet the schema. Return a JSON value, or raise ToolError. Cancelling must stop the work."""
