@@ -12,6 +12,7 @@ from hermes_gw.core.units import decode_unit
 from hermes_gw.models.builder import ReplyBuilder
 from hermes_gw.models.endpoint import Endpoint, Exchange
 from hermes_gw.models.errors import ModelError
+from hermes_gw.models.lessons import Lessons
 from hermes_gw.models.request import Parameters, Request
 from hermes_gw.models.settings import ModelSettings
 from hermes_gw.outbound.client import Client, Routes
@@ -47,12 +48,12 @@ def settings_of(**fields):
 
 class Rig:
     def __init__(self, fake, endpoint):
-        self.fake, self.endpoint = fake, endpoint
+        self.fake, self.endpoint, self.lessons = fake, endpoint, Lessons()
 
     async def chat(self, *messages, tools=(), instructions="Be brief.", tokens=0, lessons=None, **parameters):
         self.exchange, self.deltas = Exchange(), []
         request = Request(instructions, messages or [HI], tools, Parameters.of(parameters), tokens)
-        return await self.endpoint.chat(request, self.exchange, self.deltas.append, lessons=lessons)
+        return await self.endpoint.chat(request, self.exchange, self.deltas.append, lessons or self.lessons)
 
     async def answer(self, reply, *messages, **options):
         self.fake.script(reply)

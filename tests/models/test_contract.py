@@ -39,7 +39,7 @@ async def test_text_is_passed_on_before_the_end_and_cancelling_hangs_up(dialect)
     async with rigged(dialect) as rig:
         rig.fake.script(Say(["Half", " of it"], pause=asyncio.Event()))
         heard, exchange = asyncio.Queue(), Exchange()
-        call = asyncio.create_task(rig.endpoint.chat(Request("", [HI]), exchange, heard.put_nowait))
+        call = asyncio.create_task(rig.endpoint.chat(Request("", [HI]), exchange, heard.put_nowait, rig.lessons))
         assert (await heard.get()).text == "Half"
         call.cancel()
         with pytest.raises(asyncio.CancelledError):
@@ -184,7 +184,7 @@ async def test_refused_images_become_notes_in_that_conversation_alone(dialect):
 
 async def test_one_broken_picture_does_not_blind_the_model(dialect):
     async with rigged(dialect) as rig:
-        assert rig.endpoint.learn(await rig.failure(Fail(400, "Image format bmp is not supported"), LOOK))
+        assert rig.lessons.learn(await rig.failure(Fail(400, "Image format bmp is not supported"), LOOK))
         await rig.chat(LOOK, said("assistant", "?"), Message("user", (Image("data:image/png;base64,R09PRA=="),)))
         assert PIXEL not in rig.body and "R09PRA==" in rig.body
         assert (await rig.failure(Fail(400, "Tool `image` is not allowed"))).fault == "rejected"
@@ -244,7 +244,7 @@ async def test_a_wrong_key_is_named_and_never_repeated(dialect):
         error = await rig.failure()
         assert (error.fault, "api_key" in error.message) == ("refused", True)
         rig.fake.key = None
-        assert (await rig.failure(Fail(400, f"bad header {KEY}"))).message.endswith("bad header [key]")
+        assert (await rig.failure(Fail(400, f"bad header {KEY}"))).message.endswith("bad header [redacted]")
 
 
 async def test_a_server_that_is_down_is_unreachable(dialect):
@@ -271,7 +271,7 @@ async def test_first_token_and_idle_have_their_own_timeouts(dialect):
 async def test_reading_stops_at_the_callers_bound(dialect):
     async with rigged(dialect) as rig:
         rig.fake.script(Say(["12345678", "never"], pause=asyncio.Event()))
-        reply = await rig.endpoint.chat(Request("", [HI], cut_after=5), Exchange(), lambda delta: None)
+        reply = await rig.endpoint.chat(Request("", [HI], cut_after=5), Exchange(), lambda delta: None, rig.lessons)
     assert (text_of(reply), reply.finish) == ("12345678", "length")
 
 

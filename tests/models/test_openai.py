@@ -129,7 +129,7 @@ async def test_extra_content_returns_on_the_same_call():
 async def test_gemini_behind_this_format_gets_the_signature_that_stands_for_none():
     async with rigged() as rig:
         refusal = Fail(400, "Function call is missing a thought_signature in functionCall parts.")
-        assert rig.endpoint.learn(await rig.failure(refusal, HI, FOREIGN_STEP))
+        assert rig.lessons.learn(await rig.failure(refusal, HI, FOREIGN_STEP))
         await rig.chat(HI, FOREIGN_STEP)
     assert "skip_thought_signature_validator" in rig.body and "reasoning_content" not in rig.body
 
@@ -147,7 +147,7 @@ async def test_a_strict_template_is_learnt_from_its_errors(template, refusals):
 async def test_a_server_that_takes_no_pdf_gets_a_note():
     message = Message("user", (File("a.pdf", "application/pdf", b"%PDF-1.7"),))
     async with rigged() as rig:
-        assert rig.endpoint.learn(await rig.failure(Fail(400, "unsupported content[].type"), message))
+        assert rig.lessons.learn(await rig.failure(Fail(400, "unsupported content[].type"), message))
         await rig.chat(message)
     assert rig.sent["messages"][1]["content"] == "[the file a.pdf (application/pdf), which this model cannot read]"
 

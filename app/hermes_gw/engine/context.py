@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -15,7 +16,7 @@ from hermes_gw.engine.live import LiveTurn
 from hermes_gw.engine.options import Options
 from hermes_gw.engine.settings import AgentSettings, TurnSettings
 from hermes_gw.models.calls import Attempt, Call
-from hermes_gw.models.chat import Lessons
+from hermes_gw.models.lessons import Lessons
 from hermes_gw.models.model import Model
 from hermes_gw.models.queue import Priority
 from hermes_gw.models.router import Router
@@ -33,7 +34,7 @@ _STORE_AGAIN_SECONDS = 0.5
 class Allowance(Protocol):
     """The quotas that are checked during a turn. Each raises OverQuota."""
 
-    def check_cost(self, payer: Payer) -> None: ...
+    def check_cost(self, payer: Payer, unrecorded: float = 0) -> None: ...
 
     def check_tool_calls(self, payer: Payer, session: Session, more: int) -> None: ...
 
@@ -60,7 +61,7 @@ class Services(Struct, frozen=True):
     background: set[asyncio.Task[None]]
 
     def new_call(self, kind: type[C], router: Router, payer: Payer, priority: Priority) -> C:
-        return kind(router.settings, payer.user, priority, lambda: self.allowance.check_cost(payer), self.log.redact)
+        return kind(router.settings, payer.user, priority, partial(self.allowance.check_cost, payer), self.log.redact)
 
     def observe(self, attempts: Sequence[Attempt], trace_id: str) -> None:
         for attempt in attempts:

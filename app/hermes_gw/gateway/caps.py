@@ -44,23 +44,25 @@ class Caps:
             groups.append(("agent", payer.agent, quota))
         return groups
 
-    def check_cost(self, payer: Payer) -> None:
-        quota, now = self.of_user(payer.user), self._clock()
+    def check_cost(self, payer: Payer, unrecorded: float = 0) -> None:
+        """`unrecorded` is what the caller has spent that is not yet in the journal."""
+        quota, now, ledger = self.of_user(payer.user), self._clock(), self._ledger
+
+        def check(cap: float, spent: float, whose: str, period: str, left: float) -> None:
+            if spent + unrecorded >= cap:
+                raise OverQuota(
+                    f"{whose} cost cap of ${cap:g} a {period} is reached.", code="cost_cap", retry_after=left
+                )
+
         if (cap := quota.max_cost_per_month) is not None:
             first = moment(now).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
-            if self._ledger.of_user(payer.user, "cost", int(first.timestamp()) * 1000) >= cap:
-                left = (first + timedelta(days=32)).replace(day=1).timestamp() - now / 1000
-                raise OverQuota(f"Your cost cap of ${cap:g} a month is reached.", code="cost_cap", retry_after=left)
-        if (cap := quota.max_cost_per_day) is not None and self._ledger.of_user(
-            payer.user, "cost", now - now % DAY
-        ) >= cap:
-            raise OverQuota(
-                f"Your cost cap of ${cap:g} a day is reached.", code="cost_cap", retry_after=_left(now, DAY)
-            )
+            left = (first + timedelta(days=32)).replace(day=1).timestamp() - now / 1000
+            check(cap, ledger.of_user(payer.user, "cost", int(first.timestamp()) * 1000), "Your", "month", left)
+        if (cap := quota.max_cost_per_day) is not None:
+            check(cap, ledger.of_user(payer.user, "cost", now - now % DAY), "Your", "day", _left(now, DAY))
         for kind, name, group in self.of_groups(payer):
-            if (cap := group.max_cost_per_day) is not None and self._ledger.cost_of_day(kind, name, now) >= cap:
-                message = f"The cost cap of ${cap:g} a day for the {kind} `{name}` is reached."
-                raise OverQuota(message, code="cost_cap", retry_after=_left(now, DAY))
+            if (cap := group.max_cost_per_day) is not None:
+                check(cap, ledger.cost_of_day(kind, name, now), f"The {kind} `{name}`'s", "day", _left(now, DAY))
 
     def check_tool_calls(self, payer: Payer, session: Session, more: int) -> None:
         now = self._clock()

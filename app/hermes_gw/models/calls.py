@@ -57,7 +57,7 @@ class Call(ABC, Generic[T]):
         settings: RoutingSettings,
         user: str,
         priority: Priority,
-        check_spend: Callable[[], None],
+        check_spend: Callable[[float], None],
         redact: Callable[[str], str],
     ) -> None:
         self.attempts: list[Attempt] = []
@@ -127,7 +127,7 @@ class Call(ABC, Generic[T]):
         if not model.queue.try_enter(self._user):
             await self._wait_for_slot(model)
         try:
-            self._check_spend()
+            self._check_spend(sum(earlier.cost or 0 for earlier in self.attempts) if self.attempts else 0)
             exchange.started = time.monotonic()
             self.attempts.append(attempt)
             result = await self._send(attempt)

@@ -5,23 +5,14 @@ from collections.abc import Callable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hermes_gw.core.messages import Image, Reasoning, Text, ToolCall, Usage
+from hermes_gw.core.messages import Text, Usage
 from hermes_gw.models.calls import Attempt, Call
 from hermes_gw.models.errors import ModelError
+from hermes_gw.models.lessons import Lessons
 from hermes_gw.models.model import Model
 from hermes_gw.models.request import Delta, Reply, Request
 from hermes_gw.models.router import Route
 from hermes_gw.models.sizes import PER_MESSAGE, message_tokens
-
-
-class Lessons(Struct):
-    """What one model's errors taught in one conversation. A user can provoke errors, so they teach nobody else."""
-
-    window: int | None = None
-    blind: bool = False
-    pad_reasoning: bool = False
-    drop_reasoning: bool = False
-    starts_in_reasoning: bool = False
 
 
 class Sized(Struct, frozen=True):
@@ -34,7 +25,6 @@ class ChatCall(Call[Reply]):
     _build: Callable[[Model], Sized]
     _lessons: Callable[[Model], Lessons]
     _listen: Callable[[Delta], bool]
-    _request: Request
 
     async def ask(
         self,
@@ -54,11 +44,11 @@ class ChatCall(Call[Reply]):
     async def _send(self, attempt: Attempt) -> Reply:
         model, exchange, lessons = attempt.model, attempt.exchange, self._lessons(attempt.model)
         sized = self._build(model)
-        self._request = request = sized.request
+        request = sized.request
         attempt.counted = sized.counted
         parts = None
         try:
-            reply = await model.endpoint.chat(request, exchange, self._pass_on, drop_reasoning=lessons.drop_reasoning)
+            reply = await model.endpoint.chat(request, exchange, self._pass_on, lessons)
             parts = reply.parts
         finally:
             # A request that was refused outright costs nothing. One that was begun is billed, reported or not.
@@ -78,20 +68,7 @@ class ChatCall(Call[Reply]):
         return reply
 
     def _adapt(self, attempt: Attempt, error: ModelError) -> bool:
-        lessons = self._lessons(attempt.model)
-        parts = [part for message in self._request.messages for part in message.parts]
-        if error.fault == "reasoning_rejected" and not lessons.drop_reasoning:
-            lessons.drop_reasoning = any(
-                isinstance(p, Reasoning) or (isinstance(p, ToolCall) and p.opaque) for p in parts
-            )
-            return lessons.drop_reasoning
-        if error.fault == "reasoning_missing" and not lessons.pad_reasoning:
-            lessons.pad_reasoning = True
-            return True
-        if error.fault == "images_rejected" and not lessons.blind:
-            lessons.blind = any(isinstance(part, Image) for part in parts)
-            return lessons.blind
-        return False
+        return self._lessons(attempt.model).learn(error)
 
 
 # No window is smaller than this, so a lower count is a server that does not count, not one that cuts.
@@ -100,8 +77,10 @@ _SMALLEST_CUT = 1024
 
 def _silently_cut(reported: int, request: Request) -> bool:
     """Some servers drop the start of a prompt that is too long, and say so only in their count of it."""
-    if reported < _SMALLEST_CUT or reported * 1.6 > request.tokens:
+    # Tokenizers differ by less than 1.6 times. A count at a power of two, as windows are, is suspect sooner.
+    margin = 1.2 if reported.bit_length() != (reported + 8).bit_length() or reported.bit_count() == 1 else 1.6
+    if reported < _SMALLEST_CUT or reported * margin > request.tokens:
         return False
     # Media is only guessed at and reasoning may not be sent, so only messages of plain text are evidence.
     text = sum(m.tokens for m in request.messages if all(isinstance(part, Text) for part in m.parts))
-    return reported * 1.6 <= text
+    return reported * margin <= text

@@ -23,6 +23,7 @@ from hermes_gw.models.request import NO_PARAMETERS, Delta, Embeddings, Parameter
 from hermes_gw.models.settings import DEFAULT_WINDOW, ModelSettings
 from hermes_gw.models.watchdog import Watchdog
 from hermes_gw.outbound.client import Client, explain
+from hermes_gw.telemetry.redaction import MASK
 
 T = TypeVar("T")
 
@@ -73,7 +74,6 @@ class Endpoint:
         self.settings = settings
         self.facts = Facts()
         self._habits = FORMATS[settings.provider].habits
-        self._lessons = Lessons()
         self._starts_in_reasoning = _guess(settings.quirks.starts_in_reasoning, _STARTS_IN_REASONING, settings)
         self._short_ids = _guess(settings.quirks.short_tool_ids, _SHORT_IDS, settings)
         self._client = client
@@ -100,8 +100,7 @@ class Endpoint:
 
     @property
     def known_window(self) -> int | None:
-        window, served = self.settings.context_window or self.facts.window, self._lessons.window
-        return min(window, served) if window and served else window or served
+        return self.settings.context_window or self.facts.window
 
     @property
     def window(self) -> int:
@@ -110,9 +109,7 @@ class Endpoint:
     @property
     def vision(self) -> bool | None:
         """None while nobody has said."""
-        if self.settings.vision is not None:
-            return self.settings.vision
-        return False if self._lessons.blind else self.facts.vision
+        return self.facts.vision if self.settings.vision is None else self.settings.vision
 
     @property
     def tools(self) -> bool:
@@ -142,16 +139,12 @@ class Endpoint:
         question = self._format.probe()
         return await self._ask(question, self._format.facts, _PROBE_SECONDS) if question else Facts()
 
-    def learn(self, error: ModelError) -> bool:
-        """Adapt every call that brings no lessons of its own. True if the same request may now succeed."""
-        return error.fault != "reasoning_rejected" and self._lessons.learn(error)
+    def render(self, request: Request, lessons: Lessons) -> Wire:
+        return self._format.render(*self._prepare(request, lessons))
 
-    def render(self, request: Request, *, drop_reasoning: bool = False, lessons: Lessons | None = None) -> Wire:
-        return self._format.render(*self._prepare(request, drop_reasoning, lessons or self._lessons))
-
-    def _prepare(self, request: Request, drop_reasoning: bool, lessons: Lessons) -> tuple[Request, Rendering]:
+    def _prepare(self, request: Request, lessons: Lessons) -> tuple[Request, Rendering]:
         habits, quirks = self._habits, self.settings.quirks
-        tools = request.tools if self.tools else ()
+        tools = request.tools if self.tools and not lessons.no_tools else ()
         short_ids = self._short_ids or lessons.short_ids
         strict_template = short_ids or lessons.no_tool_role
         target = Target(
@@ -160,7 +153,7 @@ class Endpoint:
             tools=self.tools and not lessons.no_tool_role and (bool(tools) or not habits.steps_need_tools),
             short_ids=short_ids,
             own_ids=habits.raw_models and not short_ids,
-            reasoning=not (drop_reasoning or lessons.drop_reasoning or quirks.replay_reasoning == "never"),
+            reasoning=not (lessons.drop_reasoning or quirks.replay_reasoning == "never"),
             names=habits.names and not strict_template,
             prefill=habits.prefill and not strict_template,
             unreadable=lessons.unreadable,
@@ -195,18 +188,12 @@ class Endpoint:
         return Parameters.of(fields)
 
     async def chat(
-        self,
-        request: Request,
-        exchange: Exchange,
-        listen: Callable[[Delta], None],
-        *,
-        drop_reasoning: bool = False,
-        lessons: Lessons | None = None,
+        self, request: Request, exchange: Exchange, listen: Callable[[Delta], None], lessons: Lessons
     ) -> Reply:
         """Raises ModelError. Cancelling it closes the connection, which stops the server's work."""
         if self._server is not None:
             await self._find_server(self._server)
-        sent, rendering = self._prepare(request, drop_reasoning, lessons or self._lessons)
+        sent, rendering = self._prepare(request, lessons)
         exchange.wire = self._format.render(sent, rendering)
         exchange.builder = builder = ReplyBuilder(
             self.settings.name,
@@ -319,7 +306,7 @@ class Endpoint:
         async with response:
             answer = (await _read_up_to(response, _MAX_ERROR_BYTES))[:_MAX_ERROR_BYTES]
         if len(self._key) >= _SHORTEST_REAL_KEY:  # The message goes to the caller.
-            answer = answer.replace(self._key, b"[key]")
+            answer = answer.replace(self._key, MASK.encode())
         raise classify(response.status, answer, response.headers, body or b"")
 
     async def _ask(self, question: Question, decode: Callable[[bytes], T], seconds: float | None) -> T:

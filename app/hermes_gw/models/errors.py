@@ -24,7 +24,14 @@ Fault = Literal[
 ]
 
 Lesson = Literal[
-    "blind", "pad_reasoning", "pad_signatures", "drop_reasoning", "no_system_role", "short_ids", "no_tool_role"
+    "blind",
+    "pad_reasoning",
+    "pad_signatures",
+    "drop_reasoning",
+    "no_system_role",
+    "short_ids",
+    "no_tool_role",
+    "no_tools",
 ]
 """The field of `Lessons` that avoids an error."""
 
@@ -59,6 +66,7 @@ _COMPLAINTS: tuple[tuple[Fault, Lesson | None, str], ...] = (
     ),
     ("rejected", "no_system_role", r"system role (is )?not supported|developer instruction is not enabled"),
     ("rejected", "short_ids", r"tool call ids? .{0,100}length (of )?9"),
+    ("rejected", "no_tools", r"enable-auto-tool-choice|tools param requires|not support (tool|function)"),
     ("rejected", "no_tool_role", r"roles must alternate"),
     ("images_rejected", None, r"image (format|type|size|data)|(mime|media)[ _]?type|(unsupported|invalid) image\b"),
     (

@@ -15,6 +15,7 @@ class Lessons(Struct):
     drop_reasoning: bool = False
     no_system_role: bool = False
     no_tool_role: bool = False
+    no_tools: bool = False
     short_ids: bool = False
     unreadable: frozenset[int] = frozenset()
     """The hashes of refused attachments. A broken picture says nothing of the model, but must not fail every turn."""

@@ -112,11 +112,13 @@ class Router:
         for suits in (
             lambda model: not model.health.resting,
             lambda model: not need.vision or model.endpoint.vision is not False,
-            lambda model: not need.tools or model.settings.tools,
+            lambda model: not need.tools or model.endpoint.tools,
             lambda model: model.endpoint.window > need.tokens,
-            lambda model: (need.hint == AUTO and wanted != "powerful") or _capability(model, wanted) == 1,
         ):
             models = list(filter(suits, models)) or models
+        if need.hint != AUTO or wanted == "powerful":
+            closest = max(_capability(model, wanted) for model in models)
+            models = [model for model in models if _capability(model, wanted) == closest]
         return self._best(models, need, wanted, why)
 
     def for_small_job(self, usual: Route, among: Sequence[str] | None) -> Route:
@@ -169,7 +171,7 @@ def _lack(model: Model, need: Need) -> str:
     asked = need.constraints
     if asked.window and model.endpoint.window < asked.window:
         return f"has a window of {model.endpoint.window:,} tokens"
-    if asked.tools and not model.settings.tools:
+    if asked.tools and not model.endpoint.tools:
         return "takes no tools"
     if asked.vision and model.endpoint.vision is False:
         return "takes no images"
