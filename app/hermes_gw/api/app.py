@@ -67,9 +67,9 @@ def _error_response(request: Request[Any, Any, Any], raised: Exception) -> Respo
     return Response(error_body(error), status_code=error.status, headers=headers, media_type="application/json")
 
 
-def applications(site: Site) -> tuple[ASGIApp, ASGIApp]:
-    """For the network, and for the admin socket, whose caller needs no key."""
-    app = Litestar(
+@cache
+def _app() -> Litestar:
+    return Litestar(
         ROUTES,
         guards=[guard],
         request_class=ApiRequest,
@@ -78,6 +78,11 @@ def applications(site: Site) -> tuple[ASGIApp, ASGIApp]:
         logging_config=None,
         debug=False,
     )
+
+
+def applications(site: Site) -> tuple[ASGIApp, ASGIApp]:
+    """For the network, and for the admin socket, whose caller needs no key."""
+    app = _app()
 
     def entrance(**marks: object) -> ASGIApp:
         async def enter(scope: Scope, receive: Receive, send: Send) -> None:

@@ -9,7 +9,7 @@ from litestar import Litestar
 from litestar.handlers import HTTPRouteHandler
 from litestar.openapi import OpenAPIConfig
 
-from hermes_gw.api.requests import PERMISSION, PUBLIC
+from hermes_gw.api.requests import PERMISSION, PUBLIC, ApiRequest
 
 BODY = "body"
 
@@ -29,7 +29,7 @@ def _json(schema: dict[str, Any]) -> dict[str, Any]:
 
 def describe(handlers: Sequence[Any]) -> dict[str, Any]:
     config = OpenAPIConfig("Hermes Gateway", version("hermes-gw"), use_handler_docstrings=True)
-    app = Litestar(handlers, openapi_config=config, logging_config=None)
+    app = Litestar(handlers, openapi_config=config, request_class=ApiRequest, logging_config=None)
     document = app.openapi_schema.to_schema()
     operations: list[tuple[dict[str, Any], HTTPRouteHandler]] = [
         (document["paths"][route.path_format][method.lower()], handler)

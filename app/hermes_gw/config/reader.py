@@ -38,12 +38,16 @@ def read_tree(path: Path, environment: Mapping[str, str]) -> dict[str, Any]:
             content = file.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
             raise ConfigError(f"{path} is larger than 4MB.")
+        if content.lstrip().startswith(b"{"):  # JSON may be indented with tabs, which YAML forbids.
+            content = content.replace(b"\t", b" ")
         tree = _Filler(path, environment).fill(yaml.load(content, _Loader), "")
     except OSError as error:
         raise ConfigError(f"Cannot read the configuration {path}: {error.strerror}.") from error
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ConfigError(f"{path}{line}: {error.problem}.") from None
+        problem = re.sub(r" (['\"])[^<'\"]{4,}\1", "", error.problem or "")
+        hint = " Inside { } or [ ], write ${VAR} in quotes." if problem.endswith("got '{'") else ""
+        raise ConfigError(f"{path}{line}: {problem}.{hint}") from None
     except yaml.YAMLError:
         raise ConfigError(f"{path} is not text in UTF-8.") from None
     except ValueError as error:

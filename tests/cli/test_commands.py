@@ -1,0 +1,127 @@
+"""The commands, as a shell runs them."""
+
+import asyncio
+import json
+import os
+import socket
+import sqlite3
+import sys
+from contextlib import closing
+from typing import NamedTuple
+
+import pytest
+
+from tests.fakes.model import Fail, Say
+from tests.harness import Caller
+
+
+class Ran(NamedTuple):
+    status: int
+    out: str
+    errors: str
+
+    @property
+    def ok(self):
+        assert self.status == 0, self.errors
+        return self.out
+
+    @property
+    def items(self):
+        return json.loads(self.ok)["items"]
+
+    def failed(self, status):
+        assert (self.status, self.out) == (status, "") and "Traceback" not in self.errors, self.errors
+        return self.errors
+
+
+@pytest.fixture
+def command(tmp_path):
+    async def run(*arguments, stdin=""):
+        place = {"HERMES_GW_DATA_DIR": str(tmp_path / "data"), "HERMES_GW_CONFIG": str(tmp_path / "config.yaml")}
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
+        process = await asyncio.create_subprocess_exec(
+            sys.executable, "-m", "hermes_gw", *map(str, arguments), env=os.environ | place, **pipes
+        )
+        out, errors = await process.communicate(stdin.encode())
+        return Ran(process.returncode, out.decode(), errors.decode())
+
+    return run
+
+
+async def test_init_writes_a_file_that_check_accepts_and_never_overwrites_one(command, tmp_path):
+    assert "config.yaml" in (await command("check")).failed(2)
+    assert (await command("init")).ok.strip() == str(tmp_path / "config.yaml")
+    assert "is valid" in (await command("check")).ok
+    (tmp_path / "config.yaml").write_text("server: {lisen: x}")
+    assert "exists" in (await command("init")).failed(1)
+    for name in ("check", "serve"):
+        assert "unknown key `lisen`" in (await command(name)).failed(2)
+    assert not (tmp_path / "data").exists()
+
+
+async def test_serve_names_a_port_or_a_directory_that_is_in_use(command, site, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        errors = (await command("serve", "--listen", address, "--data-dir", tmp_path / "other")).failed(1)
+    assert f"{address}: the port is already in use" in errors
+    assert "Another hermes-gw" in (await command("serve")).failed(1)
+    assert "--model-url" in (await command("serve", "--model-url", "localhost:8000")).failed(2)
+
+
+@pytest.mark.parametrize("running", [True, False])
+async def test_admin_commands_do_the_same_with_and_without_a_running_gateway(command, site, alice, model, running):
+    model.script(Say("\x1b[2Jred [bold]x[/bold]"))
+    first = await alice.chat("one")
+    id = first["session_id"]
+    await alice.chat("two", id)
+    if not running:
+        await site.stop()
+    assert json.loads((await command("status", "--json")).ok)["running"] == running
+    key = (await command("keys", "create", "--user", "ann", "--expires", "90d")).ok
+    assert (await command("users", "set-roles", "ann", "monitor")).ok.split()[4:6] == ["ann", "monitor"]
+    (listed,) = (await command("keys", "list", "--user", "alice", "--json")).items
+    await command("keys", "revoke", listed["id"])
+    assert f"{id}  alice" in (await command("sessions", "list")).ok
+    shown = (await command("sessions", "show", id)).ok
+    assert "\x1b" not in shown and "[bold]x[/bold]" in shown
+    assert "roll back to" in (await command("sessions", "rollback", id, first["version"])).ok
+    fork = (await command("sessions", "fork", id)).ok.strip()
+    assert len(json.loads((await command("sessions", "export", fork)).ok)["messages"]) == 2
+    await command("sessions", "delete", id)
+    assert "no such session" in (await command("sessions", "show", id)).failed(1)
+    assert [item["turns"] for item in (await command("cost", "--json")).items] == [2]
+    assert "are whole" in (await command("verify")).ok
+    assert (await command("reload")).status == (0 if running else 1)
+    if not running:
+        await site.start()
+    assert (await Caller(site, key.strip()).get("/metrics")).status == 200 and key.count("\n") == 1
+    (await alice.send("hi")).error(401)
+
+
+async def test_chat_answers_once_or_line_by_line(command, site, model):
+    model.script(Say(["Hel", "lo"]), Say("First."), Say("Second."), Fail(404, "gone"))
+    assert (await command("chat", "hi", "there")).ok == "Hello\n"
+    await site.stop()
+    ran = await command("chat", stdin="one\n\ntwo\n")
+    assert ran.ok == "First.\nSecond.\n" and "--session" in ran.errors
+    assert [m["content"] for m in model.requests[2]["messages"][1:]] == ["one", "First.", "two"]
+    assert "gone" in (await command("chat", "-", stdin="hi")).failed(1)
+
+
+async def test_verify_fails_on_an_altered_store_and_a_wrong_directory_is_not_created(command, site, alice, tmp_path):
+    await alice.chat("hi")
+    await site.stop()
+    with closing(sqlite3.connect(site.place.data_dir / "hermes.db", isolation_level=None)) as database:
+        database.execute("UPDATE events SET at = at + 1 WHERE stream = 'user/alice' AND version = 2")
+        ran = await command("verify")
+        database.execute("UPDATE events SET at = at - 1 WHERE stream = 'user/alice' AND version = 2")
+    assert ran.status == 1 and "user/alice: event 2 was altered" in ran.out
+    assert "no database" in (await command("status", "--data-dir", tmp_path / "typo")).failed(1)
+    assert not (tmp_path / "typo").exists()
+
+
+async def test_a_data_directory_with_a_very_long_path_works(command, tmp_path):
+    (tmp_path / "config.yaml").touch()
+    deep = tmp_path / ("d" * 150)
+    assert (await command("keys", "create", "--user", "ann", "--data-dir", deep)).ok.startswith("hgw_")
+    assert (deep / "admin.key").exists()

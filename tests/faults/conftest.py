@@ -1,0 +1,19 @@
+"""Faults need a process of their own: one that can be killed, or given a small disk."""
+
+import sys
+
+import pytest
+
+from tests.e2e.gateway import ROOT, Gateway
+
+PROGRAM = [sys.executable, "-m", "hermes_gw"]
+
+
+@pytest.fixture
+async def launch(resources, tmp_path):
+    async def start(config, command=(*PROGRAM, "serve"), **environment):
+        gateway = Gateway(command, tmp_path, config=config, environment={"PYTHONPATH": str(ROOT)} | environment)
+        resources.push_async_callback(gateway.close)
+        return await gateway.start()
+
+    return start
