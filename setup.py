@@ -5,6 +5,7 @@ import hashlib
 import lzma
 import os
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -45,6 +46,7 @@ class BuildWithTables(build_ext):
         link_flags = shlex.split(os.environ.get("LDFLAGS", ""))  # setuptools applies them to extensions only
         self.compiler.link_executable(objects, "make_table", self.build_temp, extra_postargs=link_flags)
         folder = Path(self.get_ext_fullpath(f"{PACKAGE}._native")).parent
+        shutil.copy(DATA / "NOTICE", folder)
         for encoding in VOCABULARIES:
             command = [Path(self.build_temp, "make_table"), encoding]
             table = subprocess.run(command, input=table_input(encoding), stdout=subprocess.PIPE, check=True).stdout

@@ -34,15 +34,36 @@ INLINE void begin(const Table *table, State *state, Lane *lane, size_t width) {
     lane->tokens = lane->length;
 }
 
+/* The places of a token that has just been formed, and of its neighbours. */
+typedef struct {
+    unsigned before, here, after;
+} Places;
+
+INLINE Places apply(State *state, int32_t merge) {
+    unsigned here = (unsigned)merge % PLACES;
+    uint64_t later = state->starts & ~1ull << here, earlier = state->starts & ((1ull << here) - 1);
+    state->starts ^= later & -later;
+    state->merges[lowest_bit(later)] = NO_MERGE;
+    state->tokens[here] = (uint32_t)merge >> PLACE_BITS;
+    state->lane->tokens--;
+    return (Places){highest_bit(earlier), here, lowest_bit(later & (later - 1))};
+}
+
 INLINE Question ask(const Table *table, State *state, unsigned left, unsigned right) {
     uint64_t pair = pair_of(state->tokens[left], state->tokens[right]);
     __builtin_prefetch(merge_bucket(table, pair));
     return (Question){.pair = pair, .answer = &state->merges[left], .place = (int32_t)left};
 }
 
+INLINE int32_t answer(Question question, const uint64_t *slot) {
+    return (int32_t)(merged_token(*slot, question.pair) << PLACE_BITS) | question.place;
+}
+
+INLINE int32_t least(int32_t one, int32_t other) { return one < other ? one : other; }
+
 INLINE int32_t first_merge(const State *state, size_t width) {
     int32_t first = NO_MERGE;
-    for (size_t place = 0; place < width; place++) first = state->merges[place] < first ? state->merges[place] : first;
+    for (size_t place = 0; place < width; place++) first = least(state->merges[place], first);
     return first;
 }
 
@@ -62,28 +83,39 @@ INLINE void run(const Table *table, Lane *lanes, size_t count, size_t width) {
         }
         count = unfinished;
         for (size_t i = 0; i < count; i++) {
-            State *state = active[i];
-            unsigned place = merges[i] % PLACES;
-            uint64_t later = state->starts & ~1ull << place;
-            unsigned gone = lowest_bit(later);
-            state->starts ^= 1ull << gone;
-            state->merges[gone] = NO_MERGE;
-            state->tokens[place] = (uint32_t)merges[i] >> PLACE_BITS;
-            state->lane->tokens--;
-            questions[2 * i] = ask(table, state, highest_bit(state->starts & ((1ull << place) - 1)), place);
-            questions[2 * i + 1] = ask(table, state, place, lowest_bit(later & (later - 1)));
+            Places places = apply(active[i], merges[i]);
+            questions[2 * i] = ask(table, active[i], places.before, places.here);
+            questions[2 * i + 1] = ask(table, active[i], places.here, places.after);
         }
         for (Question *q = questions; q < questions + 2 * count; q++)
             __builtin_prefetch(q->slot = merge_slot(table, q->pair));
-        for (Question *q = questions; q < questions + 2 * count; q++)
-            *q->answer = (int32_t)(merged_token(*q->slot, q->pair) << PLACE_BITS) | q->place;
+        for (Question *q = questions; q < questions + 2 * count; q++) *q->answer = answer(*q, q->slot);
+    }
+}
+
+/* A chat message has too few new pieces to hide each other's waits. Here the wait for the two new pairs is spent
+ * on finding the first of the old ones. */
+static void run_alone(const Table *table, Lane *lane) {
+    State state;
+    begin(table, &state, lane, 16);
+    for (int32_t first = first_merge(&state, 16); first < NO_MERGE;) {
+        Places places = apply(&state, first);
+        Question left = ask(table, &state, places.before, places.here);
+        Question right = ask(table, &state, places.here, places.after);
+        int32_t left_merge = answer(left, merge_slot(table, left.pair));
+        int32_t right_merge = answer(right, merge_slot(table, right.pair));
+        *left.answer = *right.answer = NO_MERGE;
+        first = least(first_merge(&state, 16), least(left_merge, right_merge));
+        *left.answer = left_merge, *right.answer = right_merge;
     }
 }
 
 void lanes_count(const Table *table, Lane *lanes, size_t count) {
     size_t lengths = 0;
     for (size_t i = 0; i < count; i++) lengths |= lanes[i].length;
-    if (lengths < 16) run(table, lanes, count, 16);
+    if (lengths < 16 && count <= 4)
+        for (size_t i = 0; i < count; i++) run_alone(table, &lanes[i]);
+    else if (lengths < 16) run(table, lanes, count, 16);
     else if (lengths < 32) run(table, lanes, count, 32);
     else run(table, lanes, count, PLACES);
 }

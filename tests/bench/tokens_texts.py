@@ -42,13 +42,15 @@ def corpora():
     essays = read("/usr/share/doc/anarchism/html", "sec*.html")
     handbook = read("/usr/share/doc/debian-handbook/html/zh-CN", "*.html")
     [poems] = read("/usr/share/games/fortunes", "chinese")
-    sayings = "".join(read("/usr/share/games/fortunes", "[dmpw]*.u8")).split("\n%\n")
+    sayings = filter(str.isascii, "%\n".join(read("/usr/share/games/fortunes", "*.u8")).split("%\n"))
     return {
         "English prose": prose(html_paragraphs(essays, r"(?<=<p>).*?(?=</?p>)")),
         "Chinese prose": prose(chinese(html_paragraphs(handbook, r'<div class="para">(.*?)</div>'), 0.3)),
         "Classical Chinese": prose(chinese(poems.splitlines(), 0.75)),
         "Code": documents("".join(read(sysconfig.get_path("stdlib"), "*.py"))),
-        "Chat messages": [text for text in dict.fromkeys(" ".join(one.split()) for one in sayings) if len(text) < 160],
+        "Chat messages": [
+            text for text in dict.fromkeys(" ".join(one.split()) for one in sayings) if 0 < len(text) < 200
+        ],
     }
 
 

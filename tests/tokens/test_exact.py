@@ -43,6 +43,12 @@ def test_every_short_sequence_at_the_edge_of_a_window(check):
     check(f"{' word' * 11}{'.' * gap} a{sequence}t end" for gap in (3, 4, 5, 6) for sequence in sequences)
 
 
+def test_neighbours_where_a_chunk_may_end(check):
+    ends = ["a", "A", "don", "1", "12", "中", ".", " ", "\n", "\ud835"]
+    starts = ["a", "B", "'t", "'", "345", "文", "\u0301", " ", "\n", "/", "\udfcf", "\ud835" + "\udfcf" + "23456"]
+    check((" word" * 2000 + " " + end)[-8192:] + start + " word" * 100 for end in ends for start in starts)
+
+
 def test_every_token(check, name):
     tokens = texts.token_texts(name)
     check("\n".join(tokens[start : start + 100]) for start in range(0, len(tokens), 100))
