@@ -93,6 +93,7 @@ async def test_without_the_extra_a_program_is_needed(local, monkeypatch):
         ({"server_args": ("--mlock",)}, "to take `server_args`"),
         ({"server": "sh", "server_args": ("--host", "::")}, "--host"),
         ({"server": "sh", "server_args": ("--hf_repo", "a/b")}, "connects to nothing"),
+        ({"server": "sh", "server_args": ("--mmproj", "eyes.gguf")}, "image URL"),
         ({"server": "sh", "server_args": ("-c", "99")}, "set `context_window`"),
         ({"server": "sh", "server_args": ("--parallel=4",)}, "set `max_concurrency`"),
         ({"server": "sh", "context_window": 4097}, "trained for 4096"),
@@ -129,4 +130,13 @@ def test_an_embedding_model_keeps_its_own_pooling(model_file, own, pooling):
 def test_the_child_gets_the_devices_and_no_secret(model_file):
     kept = {"PATH": os.defpath, "CUDA_VISIBLE_DEVICES": "1", "HIP_VISIBLE_DEVICES": "0", "GGML_VK_VISIBLE_DEVICES": "2"}
     dropped = {"MAIN_KEY": "x", "HF_TOKEN": "x", "https_proxy": "x", "LLAMA_ARG_HF_REPO": "a/b"}
-    assert planned(model_file, kept | dropped).environment == kept | {"LLAMA_ARG_CACHE_RAM": "1024"}
+    child = planned(model_file, kept | dropped).environment
+    assert kept.items() <= child.items()
+    assert child.keys() - kept.keys() == {"LLAMA_ARG_CACHE_RAM", "LLAMA_ARG_THREADS"}
+
+
+@pytest.mark.parametrize(("cores", "allowed", "threads"), [(1, 1, 1), (2, 2, 1), (8, 16, 8), (64, 4, 3), (None, 4, 3)])
+def test_a_processor_is_left_for_the_gateway(model_file, monkeypatch, cores, allowed, threads):
+    monkeypatch.setattr(psutil, "cpu_count", lambda logical: cores)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(allowed))
+    assert planned(model_file).environment["LLAMA_ARG_THREADS"] == str(threads)

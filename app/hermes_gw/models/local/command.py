@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
 from hermes_gw.core.errors import ConfigError
 from hermes_gw.models.local.header import Header, read_header
 from hermes_gw.models.settings import ModelSettings
@@ -26,6 +28,7 @@ _RESERVED = {
     "the gateway alone reaches the server": "--host --port --reuse-port --api-key --api-key-file --api-prefix",
     "the model is the file in `path`": "-m --model --models-dir --models-preset",
     "the server connects to nothing": "-mu --model-url -hf -hfr --hf-repo -dr --docker-repo -mmu --mmproj-url --rpc",
+    "the server would fetch any image URL that a user sends": "-mm --mmproj",
     "set `context_window`": "-c --ctx-size",
     "set `max_concurrency`": "-np --parallel -kvu --kv-unified",
 }
@@ -49,8 +52,8 @@ def plan(settings: ModelSettings, environment: Mapping[str, str]) -> Command:
         options += [] if header.pools else ["--pooling", "mean"]
     child = child_environment(environment)
     child |= {name: value for name, value in environment.items() if name.startswith(_KEPT_PREFIXES)}
-    # As a variable, it is passed over by a release that lacks the option.
-    child["LLAMA_ARG_CACHE_RAM"] = str(PROMPT_CACHE_MIB)
+    # As variables they yield to `server_args`, and a release that lacks such an option passes over them.
+    child |= {"LLAMA_ARG_CACHE_RAM": str(PROMPT_CACHE_MIB), "LLAMA_ARG_THREADS": str(_threads())}
     if settings.server:
         _check_arguments(settings)
         program = _find_program(settings.server, child)
@@ -71,6 +74,12 @@ def _window(settings: ModelSettings, header: Header) -> int:
             f"Model `{settings.name}` has `context_window` {asked}, but was trained for {header.window} tokens."
         )
     return asked
+
+
+def _threads() -> int:
+    """They spin while they wait for each other: if one must share a processor, answers take tens of times as long."""
+    allowed = len(os.sched_getaffinity(0))
+    return max(1, min(psutil.cpu_count(logical=False) or allowed, allowed - 1))
 
 
 def _check_arguments(settings: ModelSettings) -> None:

@@ -4,7 +4,6 @@ import argparse
 import os
 import signal
 
-import psutil
 import xllamacpp
 
 
@@ -25,9 +24,7 @@ def main() -> None:
     params.n_ctx, params.n_parallel, params.kv_unified = options.ctx_size, options.parallel, False
     params.cache_ram_mib = int(os.environ["LLAMA_ARG_CACHE_RAM"])
     params.offline, params.ui = True, False
-    # Its threads spin while they wait for each other, so more of them than cores is many times slower.
-    allowed = len(os.sched_getaffinity(0))
-    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = min(psutil.cpu_count(False) or allowed, allowed)
+    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = int(os.environ["LLAMA_ARG_THREADS"])
     if options.embeddings:
         params.embedding, params.n_batch, params.n_ubatch = True, options.batch_size, options.ubatch_size
     if options.pooling:
