@@ -1,4 +1,7 @@
-"""Builds the token counter: its C extension, and beside it a table for each bundled vocabulary."""
+"""Builds the token counter: its C extension, and beside it a table for each bundled vocabulary.
+
+Also the sandbox's two programs.
+"""
 
 import base64
 import hashlib
@@ -15,6 +18,7 @@ from setuptools.errors import FileError
 
 SOURCES = Path("native/tokens")
 DATA = Path("native/vocab")
+SANDBOX_PROGRAMS = {"hermes-sandbox": Path("native/sandbox"), "hermes-python": Path("native/sandbox/python")}
 PACKAGE = "hermes_gw.tokens"
 FLAGS = ["-std=c11", "-O3", "-g1", "-Wall", "-Wextra", "-fvisibility=hidden"]
 
@@ -54,6 +58,13 @@ class BuildWithTables(build_ext):
             draft = folder / f"{encoding}.draft"
             draft.write_bytes(table)
             draft.replace(draft.with_suffix(".table"))
+        for name, sources in SANDBOX_PROGRAMS.items():
+            objects = self.compiler.compile(
+                sorted(map(str, sources.glob("*.c"))), self.build_temp, extra_postargs=FLAGS
+            )
+            draft = folder.with_name("sandbox") / f"{name}.draft"
+            self.compiler.link_executable(objects, str(draft), libraries=["dl"], extra_postargs=link_flags)
+            draft.replace(draft.with_suffix(""))
 
 
 setup(

@@ -1,10 +1,12 @@
 # PyInstaller's recipe for dist/hermes-gw. `make binary` runs it in an environment that holds no optional package.
 
+import runpy
 from pathlib import Path
 
 from PyInstaller.utils.hooks import collect_data_files, collect_submodules, copy_metadata
 
 HERE = Path(SPECPATH)
+SANDBOX_PYTHON = runpy.run_path(str(HERE.parent / "native/sandbox/python/bundle.py"))
 
 # The executable never downloads, and serves local models through llama-server only.
 NOT_SHIPPED = [
@@ -33,9 +35,10 @@ analysis = Analysis(
     hiddenimports=[
         *collect_submodules("hermes_gw", filter=lambda name: name not in NOT_SHIPPED),
         "tiktoken_ext.openai_public",
+        *SANDBOX_PYTHON["extension_modules"](),
     ],
     datas=[
-        *collect_data_files("hermes_gw", excludes=["**/*.pyi", "py.typed"]),
+        *collect_data_files("hermes_gw", excludes=["**/*.pyi", "py.typed", "sandbox/hermes-python"]),
         # Several libraries read their own version when they are imported. Their licences come along.
         *copy_metadata("hermes-gw", recursive=True),
     ],
@@ -51,6 +54,7 @@ EXE(
     analysis.scripts,
     analysis.binaries,
     datas,
+    SANDBOX_PYTHON["files"](Path(workpath)),
     name="hermes-gw",
     strip=True,
     upx=False,

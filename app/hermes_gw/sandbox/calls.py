@@ -1,0 +1,72 @@
+"""From a program to the launcher's job, and from its report to an outcome."""
+
+import math
+
+from hermes_gw.core.sandbox import Outcome, Program
+from hermes_gw.core.tools import ToolError
+from hermes_gw.core.units import Duration
+from hermes_gw.sandbox.cell import Ending, Job
+from hermes_gw.sandbox.recipe import UNLIMITED
+from hermes_gw.sandbox.settings import SandboxSettings
+
+# Output is held in the gateway's memory, so it has a ceiling even where its limit is lifted.
+_MOST_CHARACTERS = 16 * 1024**2
+_LONGEST_CHARACTER = 4
+# The kernel's MAX_ARG_STRLEN.
+_LONGEST_VARIABLE = 128 * 1024
+
+
+def _encode(text: str, what: str) -> bytes:
+    if "\0" in text:
+        raise ToolError(f"{what} holds a zero byte.")
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        raise ToolError(f"{what} is not valid Unicode.") from None
+
+
+def _variable(name: str, value: str) -> bytes:
+    if not name or "=" in name:
+        raise ToolError(f"{name!r} cannot be the name of a variable.")
+    entry = _encode(f"{name}={value}", f"The variable {name!r}") + b"\0"
+    if len(entry) > _LONGEST_VARIABLE:
+        raise ToolError(f"The variable {name!r} is longer than 128KB.")
+    return entry
+
+
+class Call:
+    def __init__(self, program: Program, settings: SandboxSettings, workspace: str) -> None:
+        self._settings = settings
+        self._timeout = settings.timeout if program.timeout is None else Duration(program.timeout)
+        most = settings.max_stdout if program.max_stdout is None else program.max_stdout
+        self._max_stdout = _MOST_CHARACTERS if most is None else most
+        self._max_stderr = settings.max_stderr or _MOST_CHARACTERS
+        variables = (_variable(name, value) for name, value in program.environment.items())
+        self.job = Job(
+            content=b"".join([*variables, b"\0", _encode(program.code, "The code")]),
+            stdin=program.stdin,
+            workspace=workspace,
+            milliseconds=UNLIMITED if self._timeout is None else math.ceil(min(self._timeout * 1000, UNLIMITED)),
+            stdout_bytes=(self._max_stdout + 1) * _LONGEST_CHARACTER,
+            stderr_bytes=self._max_stderr * _LONGEST_CHARACTER,
+        )
+
+    def outcome(self, ending: Ending) -> Outcome:
+        stdout, stderr = ending.stdout.decode(errors="replace"), ending.stderr.decode(errors="replace")
+        return Outcome(
+            stdout=stdout[: self._max_stdout],
+            stderr=stderr[: self._max_stderr],
+            exit_code=ending.exit_code,
+            cut=len(stdout) > self._max_stdout,
+            limit=self._explain(ending.limit),
+        )
+
+    def _explain(self, limit: str) -> str | None:
+        settings = self._settings
+        return {
+            "time": f"The program reached its time limit of {self._timeout} and was stopped.",
+            "memory": f"The program reached its memory limit of {settings.memory} and was stopped.",
+            "processes": f"The program passed its limit of {settings.processes} processes and threads and was stopped.",
+            "disk": f"The workspace reached its limit of {settings.workspace} or of 100 nested folders. "
+            "Delete files to write again.",
+        }.get(limit)

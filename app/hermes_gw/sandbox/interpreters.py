@@ -1,0 +1,71 @@
+"""The program that runs each language, and the files that it needs beside the system's."""
+
+import json
+import os
+import shutil
+import ssl
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from hermes_gw.core.sandbox import Language
+from hermes_gw.core.tools import ToolError
+from hermes_gw.outbound.children import child_environment
+
+_SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+# An installation's prefix may be a home folder, so only these parts of it are shown.
+_PARTS = ("bin", "lib", "lib64", "ssl", "share/zoneinfo", "pyvenv.cfg")
+_DESCRIBE = "import json, sys; print(json.dumps([sys.executable, sys.prefix, sys.base_prefix]))"
+
+
+class Installation(NamedTuple):
+    executable: Path
+    files: list[Path]
+
+
+def _installed(executable: str, *prefixes: str) -> Installation:
+    return Installation(Path(executable), [Path(executable), *(Path(top, part) for top in prefixes for part in _PARTS)])
+
+
+def find_python(named: str | None, environment: Mapping[str, str]) -> Installation:
+    """A named one is asked where it lives, which blocks."""
+    if named is None:
+        if unpacked := getattr(sys, "_MEIPASS", None):
+            return Installation(Path(unpacked, "bin", "python3"), [Path(unpacked)])
+        return _installed(sys.executable, sys.prefix, sys.base_prefix)
+    command = [str(Path(named).expanduser()), "-I", "-c", _DESCRIBE]
+    try:
+        answer = subprocess.run(
+            command, env=child_environment(environment), input=b"", capture_output=True, check=True, timeout=20
+        )
+        return _installed(*json.loads(answer.stdout))
+    except (OSError, ValueError, subprocess.SubprocessError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it does not answer as Python 3 does"
+        raise ToolError(f"Cannot use sandbox.python {named}: {cause}.") from error
+
+
+def find_others(environment: Mapping[str, str]) -> dict[Language, Path]:
+    shell = shutil.which("bash", path=_SYSTEM_PATH) or shutil.which("sh", path=_SYSTEM_PATH)
+    node = shutil.which("node", path=environment.get("PATH", "")) or shutil.which("node", path=_SYSTEM_PATH)
+    found: dict[Language, str | None] = {"shell": shell, "node": node}
+    return {language: Path(path).absolute() for language, path in found.items() if path}
+
+
+def variables(executables: list[Path]) -> dict[str, str]:
+    """Nothing here comes from the gateway's environment. The launcher adds HOME, TMPDIR and the proxy."""
+    folders = dict.fromkeys([*(str(executable.parent) for executable in executables), *_SYSTEM_PATH.split(":")])
+    authorities = ssl.get_default_verify_paths().cafile
+    return {
+        "PATH": os.pathsep.join(folders),
+        "LANG": "C.UTF-8",
+        "USER": "sandbox",
+        "PYTHONUTF8": "1",
+        "PYTHONUNBUFFERED": "1",  # What was printed before a limit struck is not lost.
+        "PYTHONDONTWRITEBYTECODE": "1",
+        # Numeric libraries start a thread for each core, and threads count as processes.
+        "OMP_NUM_THREADS": "2",
+        "OPENBLAS_NUM_THREADS": "2",
+        "NODE_USE_ENV_PROXY": "1",
+    } | ({"SSL_CERT_FILE": authorities} if authorities else {})

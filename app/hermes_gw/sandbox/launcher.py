@@ -1,0 +1,50 @@
+"""The launcher's file, and which of its mechanisms this machine permits."""
+
+import subprocess
+from pathlib import Path
+from typing import NamedTuple
+
+from hermes_gw.sandbox.settings import SandboxSettings
+
+LAUNCHER = Path(__file__).with_name("hermes-sandbox")
+# Later versions add nothing that the launcher asks for.
+_NEWEST_ABI = 6
+
+
+class Mechanisms(NamedTuple):
+    namespaces: bool = False
+    landlock: int = 0
+    """The ABI in force, or 0."""
+    unavailable: str | None = None
+
+    def __str__(self) -> str:
+        if self.unavailable:
+            return "off"
+        names = ["namespaces"] * self.namespaces + [f"Landlock ABI {self.landlock}"] * bool(self.landlock)
+        return ", ".join([*names, "seccomp", "rlimits"])
+
+    @property
+    def arguments(self) -> list[str]:
+        return [f"namespaces={self.namespaces:d}", f"landlock={self.landlock}"]
+
+
+def probe() -> dict[str, int | str]:
+    """For each mechanism its version, or why it cannot be used. Takes a few milliseconds."""
+    try:
+        lines = subprocess.run([LAUNCHER, "probe"], env={}, capture_output=True, check=True, text=True).stdout
+    except (OSError, subprocess.CalledProcessError) as error:
+        return {"seccomp": f"cannot run the launcher: {error}"}
+    answers = (line.split(" ", 1) for line in lines.splitlines())
+    return {name: int(answer) if answer.isdigit() else answer.removeprefix("error: ") for name, answer in answers}
+
+
+def choose(found: dict[str, int | str], settings: SandboxSettings) -> Mechanisms:
+    if isinstance(found["seccomp"], str):
+        return Mechanisms(unavailable=f"Code cannot be confined on this machine: {found['seccomp']}.")
+    namespaces = found["namespaces"] if settings.namespaces else "switched off by sandbox.namespaces"
+    landlock = found["landlock"] if settings.landlock else "switched off by sandbox.landlock"
+    if isinstance(namespaces, str) and isinstance(landlock, str):
+        causes = f"namespaces ({namespaces}) or Landlock ({landlock})"
+        return Mechanisms(unavailable=f"Files cannot be confined on this machine: that takes {causes}.")
+    abi = 0 if isinstance(landlock, str) else min(landlock, settings.landlock_abi or landlock, _NEWEST_ABI)
+    return Mechanisms(not isinstance(namespaces, str), abi)

@@ -1,0 +1,130 @@
+"""The HTTP proxy that is a sandbox's only way out. Each call has its own, which ends with it."""
+
+import asyncio
+import contextlib
+import socket
+from http import HTTPStatus
+
+from yarl import URL
+
+from hermes_gw.sandbox.destinations import Destinations, host_of
+from hermes_gw.telemetry.log import Log
+
+_MAX_CONNECTIONS = 32
+_MAX_HEAD = 32 * 1024
+_CONNECT_SECONDS = 10
+_REPLACED_HEADERS = (b"host", b"connection", b"proxy-connection", b"proxy-authorization")
+
+
+class _Refusal(Exception):
+    def __init__(self, status: HTTPStatus, reason: str) -> None:
+        # The reason is in the status line too, which is all that most clients show of a refused tunnel.
+        head = f"HTTP/1.1 {status.value} {reason}\r\nContent-Length: {len(reason) + 1}\r\nConnection: close"
+        self.reply = f"{head}\r\n\r\n{reason}\n".encode()
+
+
+def _parse(head: bytes) -> tuple[str, int, bytes | None]:
+    """The host, the port, and the head to send there; none for a tunnel."""
+    try:
+        first, *headers = head.splitlines()
+        method, target, version = first.decode("ascii").split(" ")
+        url = URL(f"//{target}" if method == "CONNECT" else target)
+        host, port = host_of(url), url.port
+        if port is None or (method != "CONNECT" and url.scheme != "http"):
+            raise ValueError("no port")
+    except ValueError:
+        raise _Refusal(HTTPStatus.BAD_REQUEST, "The proxy takes CONNECT, or a request for an http:// address") from None
+    if method == "CONNECT":
+        return host, port, None
+    path = URL(target, encoded=True).raw_path_qs
+    start = f"{method} {path} {version}\r\nHost: {url.host_port_subcomponent}\r\nConnection: close".encode()
+    kept = (line for line in headers if line.partition(b":")[0].strip().lower() not in _REPLACED_HEADERS)
+    return host, port, b"\r\n".join([start, *kept, b"\r\n"])
+
+
+async def _pump(source: socket.socket, sink: socket.socket) -> None:
+    loop = asyncio.get_running_loop()
+    with contextlib.suppress(OSError):
+        while data := await loop.sock_recv(source, 65536):
+            await loop.sock_sendall(sink, data)
+            await asyncio.sleep(0)  # Neither call yields while data keeps coming.
+    with contextlib.suppress(OSError):
+        sink.shutdown(socket.SHUT_WR)
+
+
+class Proxy:
+    def __init__(self, destinations: Destinations, log: Log) -> None:
+        self._destinations = destinations
+        self._log = log
+
+    async def serve(self, listener: socket.socket) -> None:
+        """Until cancelled. Connections past the ceiling wait in the listener's backlog."""
+        loop, room = asyncio.get_running_loop(), asyncio.Semaphore(_MAX_CONNECTIONS)
+        listener.setblocking(False)
+        async with asyncio.TaskGroup() as connections:
+            while await room.acquire():
+                try:
+                    client, _ = await loop.sock_accept(listener)
+                except OSError as error:
+                    self._log.warning("sandbox_proxy_failed", cause=error.strerror)
+                    return
+
+                def release(_: object, client: socket.socket = client) -> None:
+                    client.close()
+                    room.release()
+
+                connections.create_task(self._converse(client)).add_done_callback(release)
+
+    async def _converse(self, client: socket.socket) -> None:
+        loop = asyncio.get_running_loop()
+        with contextlib.suppress(OSError):
+            try:
+                head, rest = await self._read_head(client)
+                host, port, request = _parse(head)
+                server = await self._connect(host, port)
+            except _Refusal as refusal:
+                await loop.sock_sendall(client, refusal.reply)
+                # Closing on unread data would reset the connection before the client has read the refusal.
+                client.shutdown(socket.SHUT_WR)
+                while await loop.sock_recv(client, 65536):  # noqa: ASYNC110
+                    await asyncio.sleep(0)
+                return
+            with server:
+                if request is None:
+                    await loop.sock_sendall(client, b"HTTP/1.1 200 Connected\r\n\r\n")
+                await loop.sock_sendall(server, (request or b"") + rest)
+                async with asyncio.TaskGroup() as directions:
+                    directions.create_task(_pump(client, server))
+                    directions.create_task(_pump(server, client))
+
+    async def _read_head(self, client: socket.socket) -> tuple[bytes, bytes]:
+        data = b""
+        while b"\r\n\r\n" not in data:
+            more = await asyncio.get_running_loop().sock_recv(client, _MAX_HEAD)
+            if not more or len(data) > _MAX_HEAD:
+                raise _Refusal(HTTPStatus.BAD_REQUEST, "The request's head is incomplete or too long")
+            data += more
+        head, _, rest = data.partition(b"\r\n\r\n")
+        return head, rest
+
+    async def _connect(self, host: str, port: int) -> socket.socket:
+        """An unlisted name is never looked up, and the address that is checked is the one that is connected to."""
+        loop = asyncio.get_running_loop()
+        if not self._destinations.lists(host, port):
+            raise _Refusal(HTTPStatus.FORBIDDEN, f"{host}:{port} is not listed in sandbox.domains")
+        try:
+            found = await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        except (OSError, UnicodeError):
+            raise _Refusal(HTTPStatus.BAD_GATEWAY, f"The name {host} is unknown") from None
+        permitted = [entry for entry in found if self._destinations.permits(host, str(entry[4][0]))]
+        if not permitted:
+            raise _Refusal(HTTPStatus.FORBIDDEN, f"{host} has a private address outside sandbox.private_networks")
+        for family, kind, _, _, address in permitted:
+            with contextlib.suppress(OSError), contextlib.ExitStack() as unless_connected:
+                server = unless_connected.enter_context(socket.socket(family, kind))
+                server.setblocking(False)
+                async with asyncio.timeout(_CONNECT_SECONDS):
+                    await loop.sock_connect(server, address)
+                unless_connected.pop_all()
+                return server
+        raise _Refusal(HTTPStatus.BAD_GATEWAY, f"Cannot connect to {host}:{port}")

@@ -1,0 +1,205 @@
+"""The sandbox on this machine: the ceiling on calls at once, and the pool that hides Python's start."""
+
+import asyncio
+import contextlib
+import os
+import subprocess
+from collections import deque
+from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from hermes_gw.core.sandbox import Language, Outcome, Program
+from hermes_gw.core.tools import ToolError
+from hermes_gw.sandbox.calls import Call
+from hermes_gw.sandbox.cell import Cell, Ending, NotStarted
+from hermes_gw.sandbox.destinations import Destinations
+from hermes_gw.sandbox.interpreters import find_others
+from hermes_gw.sandbox.launcher import LAUNCHER, Mechanisms, choose, probe
+from hermes_gw.sandbox.proxy import Proxy
+from hermes_gw.sandbox.recipe import Recipe
+from hermes_gw.sandbox.settings import SandboxSettings
+from hermes_gw.sandbox.view import carve
+from hermes_gw.telemetry.log import Log
+
+# A short call is answered before its replacement competes with it for a processor.
+_REFILL_AFTER_SECONDS = 0.025
+_LONGEST_WAIT_SECONDS = 60
+
+
+class LocalSandbox:
+    """Implements `Sandbox`. Whoever calls `warm_up` or `run` holds the data directory's lock."""
+
+    def __init__(
+        self,
+        settings: SandboxSettings,
+        data_dir: Path,
+        hidden: Sequence[Path],
+        environment: Mapping[str, str],
+        log: Log,
+    ) -> None:
+        self._data_dir = data_dir.resolve()
+        self._environment = environment
+        self._log = log
+        self._pool: deque[Cell] = deque()
+        self._chores: set[asyncio.Task[None]] = set()
+        self._refill: asyncio.Task[None] | None = None
+        self._preparing = asyncio.Lock()
+        self._vacancy = asyncio.Condition()
+        self._running: set[Cell] = set()
+        self._calls = 0
+        self._warm = self._swept = self._closed = False
+        self.configure(settings, hidden)
+
+    def configure(self, settings: SandboxSettings, hidden: Sequence[Path]) -> None:
+        """Running calls finish as they began."""
+        self._settings = settings
+        # The folder of workspaces may be a link to another disk.
+        private = (self._data_dir, self._data_dir / "workspaces", self._data_dir / "sandbox", *hidden)
+        self._hidden = sorted({path.resolve() for path in private})
+        self._others = find_others(self._environment)
+        self._proxy = Proxy(Destinations(settings.domains, settings.private_networks), self._log)
+        self._recipe: Recipe | None = None
+        self._empty_pool()
+        self._refill_soon(0)
+
+    @cached_property
+    def _found(self) -> dict[str, int | str]:
+        return probe()
+
+    @property
+    def _mechanisms(self) -> Mechanisms:
+        return choose(self._found, self._settings)
+
+    @property
+    def level(self) -> str:
+        return str(self._mechanisms)
+
+    @property
+    def unavailable(self) -> str | None:
+        return self._mechanisms.unavailable
+
+    @property
+    def languages(self) -> Sequence[Language]:
+        return ("python", *self._others)
+
+    def warm_up(self) -> None:
+        self._warm = True
+        self._refill_soon(0)
+
+    async def run(self, program: Program, workspace: Path | None) -> Outcome:
+        if program.language not in self.languages:
+            raise ToolError(f"{program.language} is not installed here. Use {' or '.join(self.languages)}.")
+        folder = (workspace.parent if workspace else self._data_dir / "workspaces").resolve()
+        async with self._place():
+            recipe = await self._prepared()
+            call, proxy = Call(program, self._settings, workspace.name if workspace else ""), self._proxy
+            if self._pool and program.language == "python" and folder == self._workspaces:
+                self._refill_soon(_REFILL_AFTER_SECONDS)
+                with contextlib.suppress(NotStarted):  # It may have died while it waited.
+                    return call.outcome(await self._use(self._pool.popleft(), call, proxy))
+            self._refill_soon(_REFILL_AFTER_SECONDS)
+            cell = Cell(recipe.arguments(program.language, folder), recipe.variables)
+            return call.outcome(await self._use(cell, call, proxy))
+
+    def shielded(self, command: Sequence[str]) -> list[str]:
+        mechanisms = self._mechanisms
+        if mechanisms.unavailable:
+            raise ToolError(mechanisms.unavailable)
+        if mechanisms.namespaces:
+            paths = [f"hide={path}" for path in self._hidden]
+        else:
+            paths = [f"write={path}" for path in carve(Path("/"), self._hidden)]
+        return [str(LAUNCHER), "shield", *mechanisms.arguments, f"gateway={os.getpid()}", *paths, "--", *command]
+
+    async def close(self) -> None:
+        """Ends running calls too."""
+        self._closed = True
+        self._empty_pool()
+        for cell in self._running:
+            cell.stop()
+        async with self._vacancy:
+            await self._vacancy.wait_for(lambda: not self._calls)
+        while self._chores:
+            await asyncio.wait(self._chores)
+
+    @contextlib.asynccontextmanager
+    async def _place(self) -> AsyncIterator[None]:
+        def vacant() -> bool:
+            return self._closed or self._settings.max_at_once is None or self._calls < self._settings.max_at_once
+
+        try:
+            async with asyncio.timeout(_LONGEST_WAIT_SECONDS), self._vacancy:
+                await self._vacancy.wait_for(vacant)
+                self._calls += 1
+        except TimeoutError:
+            raise ToolError(f"All {self._settings.max_at_once} sandboxes are busy. Try again later.") from None
+        try:
+            yield
+        finally:
+            self._calls -= 1
+            async with self._vacancy:
+                self._vacancy.notify_all()
+
+    async def _use(self, cell: Cell, call: Call, proxy: Proxy) -> Ending:
+        self._running.add(cell)
+        try:
+            if self._closed:
+                raise ToolError("The gateway is stopping.")
+            return await cell.run(call.job, proxy)
+        finally:
+            self._running.remove(cell)
+            self._do(cell.close())
+
+    async def _prepared(self) -> Recipe:
+        """The recipe of the configuration that is in force when this returns."""
+        while self._recipe is None:
+            async with self._preparing:
+                settings, hidden = self._settings, self._hidden
+                if self._recipe is None:
+                    recipe = await asyncio.to_thread(self._prepare, settings, hidden)
+                    if self._hidden is hidden:
+                        self._recipe = recipe
+        return self._recipe
+
+    def _prepare(self, settings: SandboxSettings, hidden: Sequence[Path]) -> Recipe:
+        mechanisms = choose(self._found, settings)
+        if mechanisms.unavailable:
+            raise ToolError(mechanisms.unavailable)
+        scratch, self._workspaces = (self._data_dir / "sandbox").resolve(), (self._data_dir / "workspaces").resolve()
+        try:
+            for folder in (scratch, self._workspaces):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not self._swept:
+                subprocess.run([LAUNCHER, "empty", scratch], env={}, check=False)
+                self._swept = True
+        except OSError as error:
+            raise NotStarted(f"{error.filename}: {error.strerror}") from error
+        return Recipe(settings, mechanisms, self._others, hidden, scratch, self._environment)
+
+    def _do(self, chore: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(chore)
+        self._chores.add(task)
+        task.add_done_callback(self._chores.discard)
+        return task
+
+    def _empty_pool(self) -> None:
+        while self._pool:
+            self._do(self._pool.pop().close())
+
+    def _refill_soon(self, seconds: float) -> None:
+        if self._warm and not self._closed and (self._refill is None or self._refill.done()):
+            self._refill = self._do(self._fill_pool(seconds))
+
+    async def _fill_pool(self, delay: float) -> None:
+        await asyncio.sleep(delay)
+        try:
+            while not self._closed:
+                recipe = await self._prepared()
+                if self._closed or len(self._pool) >= self._settings.pool:
+                    return
+                self._pool.append(Cell(recipe.arguments("python", self._workspaces), recipe.variables))
+                await asyncio.sleep(0)
+        except ToolError as error:
+            self._log.warning("sandbox_unavailable", cause=str(error))

@@ -1,0 +1,71 @@
+"""What each interpreter is started with. It reads the code from descriptor 3, so no file or command line holds it."""
+
+# Python starts before its job is known, so it does by itself what `await_start` in native/sandbox/program.c does for
+# the others. Nothing of the job is touched before Landlock is in force, and any failure before that ends the process.
+PYTHON = r"""
+def start():
+    import gc, os, resource, sys
+
+    job_fd, start_fd, rules_fd, landlock_restrict_self = 3, 4, 5, 446
+    landlock = sys.argv.pop() != "0"
+    if landlock:
+        import ctypes
+
+        syscall = ctypes.CDLL(None).syscall
+        if os.path.exists("/proc/self/task") and len(os.listdir("/proc/self/task")) > 1:
+            sys.exit("This Python starts a thread by itself, which Landlock would not confine.")
+    exec(compile("str(1)", "", "exec"))
+    gc.freeze()
+
+    file_size, tasks, folder = os.read(start_fd, 8192).split(b" ", 2)
+    os.close(start_fd)
+    if landlock:
+        if syscall(ctypes.c_long(landlock_restrict_self), ctypes.c_long(rules_fd), ctypes.c_long(0)):
+            sys.exit("Landlock could not be enforced.")
+        os.close(rules_fd)
+    for kind, most in (resource.RLIMIT_FSIZE, int(file_size)), (resource.RLIMIT_NPROC, int(tasks)):
+        hard = resource.getrlimit(kind)[1]
+        resource.setrlimit(kind, (most if hard < 0 else min(most, hard),) * 2)
+    os.chdir(folder)
+    with open(job_fd, "rb", 0) as job:
+        variables, _, source = (b"\0" + job.read()).partition(b"\0\0")
+    os.environb.update(variable.split(b"=", 1) for variable in variables.split(b"\0")[1:])
+    source = source.decode()
+
+    def report(kind, error, trace):
+        path, sys.path = sys.path, [entry for entry in sys.path if entry]
+        import linecache, traceback
+
+        sys.path = path
+        linecache.cache["<code>"] = (len(source), None, [line + "\n" for line in source.split("\n")], "<code>")
+        while trace and trace.tb_frame.f_code.co_filename != "<code>":
+            trace = trace.tb_next
+        traceback.print_exception(kind, error, trace)
+
+    sys.excepthook = report
+    del globals()["start"]
+    return compile(source, "<code>", "exec")
+
+exec(start())
+"""
+
+SHELL = 'eval "$(command -p cat <&3)" 3<&-'
+
+# Code that does not parse as CommonJS but has `import`, `export` or `await` is run as a module.
+NODE = r"""
+(() => {
+  const source = require("fs").readFileSync(3, "utf8"), file = require("path").resolve("[code]");
+  require("fs").closeSync(3);
+  try {
+    require("vm").compileFunction(source);
+  } catch (error) {
+    if (/\b(import|export|await)\b/.test(source)) {
+      const url = "data:text/javascript," + encodeURIComponent(source + "\n//# sourceURL=[code]");
+      return void import(url);
+    }
+  }
+  const main = (process.mainModule = new (require("module"))("."));
+  Object.assign(main, { filename: file, paths: module.paths });
+  main._compile(source, file);
+})();
+"""
