@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from hermes_gw.core.messages import Usage
-from hermes_gw.gateway.rates import Bucket, SlidingMinute
+from hermes_gw.core.rates import Bucket, SlidingMinute
 from tests.fakes.model import Say
 from tests.fakes.tools import Tools
 from tests.harness import UNLIMITED, until

@@ -9,7 +9,7 @@ from cachetools import LRUCache
 
 from hermes_gw.core.errors import OverQuota, Unavailable
 from hermes_gw.gateway.caps import Caps
-from hermes_gw.gateway.rates import Bucket, SlidingMinute
+from hermes_gw.core.rates import Bucket, SlidingMinute
 from hermes_gw.models.queue import Priority
 from hermes_gw.sessions.events import Payer
 from hermes_gw.sessions.session import Session
