@@ -1,6 +1,8 @@
 """The `tools` section."""
 
-from hermes_gw.core.units import Count, Duration, Name, Secret, Settings
+from hermes_gw.core.units import Count, Duration, Name, Secret, Settings, Size
+from hermes_gw.outbound.allowlist import Allowlist
+from hermes_gw.tools.builtin.settings import HttpSettings, ImageSettings, SearchSettings
 
 
 class CanarySettings(Settings, frozen=True):
@@ -16,3 +18,15 @@ class ToolsSettings(Settings, frozen=True):
     retire_after: Duration = Duration(30 * 86_400)
     canary: CanarySettings = CanarySettings()
     secrets: dict[Name, Secret] = {}
+    allowed_hosts: tuple[str, ...] = ()
+    http: HttpSettings = HttpSettings()
+    search: SearchSettings | None = None
+    image: ImageSettings | None = None
+    read_file_page: Count = 6000
+    max_data_file: Size = Size(64 * 1024**2)
+
+    def __post_init__(self) -> None:
+        try:
+            Allowlist(self.allowed_hosts)
+        except ValueError as error:
+            raise ValueError(f"in `allowed_hosts`, {error}") from None

@@ -1,0 +1,15 @@
+"""Every built-in tool, also those that cannot work now, in the order in which a model sees them."""
+
+from hermes_gw.core.sandbox import Sandbox
+from hermes_gw.outbound.client import Client
+from hermes_gw.tools.builtin.code import run_code
+from hermes_gw.tools.builtin.files import file_tools
+from hermes_gw.tools.builtin.http import http_request
+from hermes_gw.tools.contract import Tool
+from hermes_gw.tools.settings import ToolsSettings
+
+
+def built_in_tools(
+    settings: ToolsSettings, sandbox: Sandbox, sandbox_timeout: float | None, client: Client
+) -> list[Tool]:
+    return [run_code(sandbox, sandbox_timeout), *file_tools(settings.read_file_page), http_request(settings, client)]

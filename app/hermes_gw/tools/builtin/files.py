@@ -1,0 +1,81 @@
+"""`read_file`, `write_file` and `list_files`. Every access goes through `Workspace`, which follows no link."""
+
+import asyncio
+import io
+import json
+from collections.abc import Callable
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from hermes_gw.core.tools import ToolError
+from hermes_gw.store.workspace import Workspace, normal
+from hermes_gw.tools.builtin.base import TEXT, FunctionTool, schema, workspace_of
+from hermes_gw.tools.contract import Definition, Tool, ToolContext
+
+MAX_LISTED = 1000
+_SKIP_AT_ONCE = 1 << 20
+
+
+def _read(workspace: Workspace, arguments: dict[str, Any], page: int) -> dict[str, Any]:
+    path, offset = normal(arguments["path"]), int(arguments.get("offset", 0))
+    with workspace.open(path) as file:
+        encoding = json.detect_encoding(file.read(4))
+        file.seek(0)
+        with io.TextIOWrapper(file, encoding, errors="replace", newline="") as reader:
+            skipped = 0
+            while skipped < offset and (piece := reader.read(min(offset - skipped, _SKIP_AT_ONCE))):
+                skipped += len(piece)
+            text, more = reader.read(page), reader.read(1)
+    if skipped < offset:
+        raise ToolError(f"{path!r} has {skipped} characters, so nothing is at offset {offset}.")
+    if "\0" in text:
+        raise ToolError(f"{path!r} is not a text file. Use run_code to look into it.")
+    result: dict[str, Any] = {"next_offset": offset + len(text)} if more else {}
+    if "\ufffd" in text:
+        result["note"] = "\ufffd stands for bytes that are not valid Unicode text. Do not write this text back."
+    return result | {"text": text}
+
+
+def _write(workspace: Workspace, arguments: dict[str, Any]) -> dict[str, Any]:
+    data = arguments["text"].encode()
+    return {"path": workspace.write(arguments["path"], data), "size": len(data)}
+
+
+def _list(workspace: Workspace, arguments: dict[str, Any]) -> dict[str, Any]:
+    found = list(islice(workspace.files(arguments.get("path", "")), MAX_LISTED + 1))
+    result: dict[str, Any] = {"files": [{"path": path, "size": status.st_size} for path, status in found[:MAX_LISTED]]}
+    if len(found) > MAX_LISTED:
+        result["note"] = f"These are the first {MAX_LISTED:,} files. Name a folder to see others."
+    return result
+
+
+def _tool(
+    name: str, description: str, input_schema: dict[str, Any], work: Callable[[Workspace, dict[str, Any]], Any]
+) -> Tool:
+    async def run(context: ToolContext, arguments: dict[str, Any]) -> Any:
+        return await in_thread(lambda: work(workspace_of(context), arguments))
+
+    definition = Definition(
+        name=name, description=description, category="files", input_schema=input_schema, permissions=("files",)
+    )
+    return FunctionTool(definition, run, uses_workspace=True)
+
+
+async def in_thread(work: Callable[[], Any]) -> Any:
+    """A thread cannot be stopped, so a cancelled call waits for it: nothing is written after the call has ended."""
+    future = asyncio.get_running_loop().run_in_executor(None, work)
+    try:
+        return await asyncio.shield(future)
+    except asyncio.CancelledError:
+        await asyncio.gather(future, return_exceptions=True)
+        raise
+
+
+def file_tools(page: int) -> list[Tool]:
+    reading = schema({"path": TEXT}, {"offset": {"type": "integer", "minimum": 0}})
+    return [
+        _tool("read_file", "Read a workspace text file.", reading, partial(_read, page=page)),
+        _tool("write_file", "Create or replace a workspace file.", schema({"path": TEXT, "text": TEXT}), _write),
+        _tool("list_files", "List workspace files.", schema({}, {"path": TEXT}), _list),
+    ]

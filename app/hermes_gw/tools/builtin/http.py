@@ -1,0 +1,109 @@
+"""`http_request`, and the rules for headers and JSON replies that every tool with an HTTP backend shares."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from yarl import URL
+
+from hermes_gw.core.nesting import MAX_DEPTH, nested_deeper
+from hermes_gw.core.tools import ToolError
+from hermes_gw.outbound.allowlist import Allowlist
+from hermes_gw.outbound.client import Client
+from hermes_gw.outbound.fetch import Fetcher, Reply, Request
+from hermes_gw.telemetry.redaction import Redactor
+from hermes_gw.tools.builtin.base import TEXT, FunctionTool, schema
+from hermes_gw.tools.builtin.programs import above
+from hermes_gw.tools.contract import Definition, Tool, ToolContext
+from hermes_gw.tools.settings import ToolsSettings
+
+METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+# These choose the site behind an address, or where one request ends and the next begins.
+_CLIENT_HEADER = re.compile(r"host|content-length|transfer-encoding|connection|upgrade|te|expect|proxy-.*", re.I)
+_HOSTS_SHOWN = 8
+
+
+def check_header(name: str, value: str) -> None:
+    if not _HEADER_NAME.fullmatch(name) or _CLIENT_HEADER.fullmatch(name):
+        raise ToolError(f"The header {name[:60]!r} cannot be set.")
+    if re.search(r"[\x00-\x08\x0a-\x1f\x7f]", value):
+        raise ToolError(f"The value of the header {name} must be one line of text.")
+
+
+def with_content_type(headers: Mapping[str, str], default: str) -> dict[str, str]:
+    given = any(name.lower() == "content-type" for name in headers)
+    return dict(headers) if given else {**headers, "Content-Type": default}
+
+
+def check_status(reply: Reply, who: str, redact: Redactor) -> None:
+    if not 200 <= reply.status < 300:
+        raise ToolError(f"{who} answered with status {reply.status}. {redact(reply.text)[:500]}".strip())
+
+
+def json_of(reply: Reply, who: str) -> Any:
+    try:
+        value = msgspec.json.decode(reply.text)
+    except (msgspec.DecodeError, RecursionError):
+        raise ToolError(f"{who} did not answer with JSON.") from None
+    if nested_deeper(value, MAX_DEPTH):
+        raise ToolError(f"{who} answered with JSON that is nested more than {MAX_DEPTH} levels deep.")
+    return value
+
+
+def _request(arguments: dict[str, Any]) -> Request:
+    method, headers, body = arguments["method"].upper(), arguments.get("headers", {}), arguments.get("body")
+    if method not in METHODS:
+        raise ToolError(f"`method` must be one of {', '.join(METHODS)}.")
+    for name, value in headers.items():
+        check_header(name, value)
+    try:
+        url = URL(arguments["url"].strip())
+    except ValueError:
+        raise ToolError("`url` is not a valid URL.") from None
+    if body is None or body == "":
+        return Request(method, url, headers)
+    text = body if isinstance(body, str) else msgspec.json.encode(body).decode()
+    kind = "application/json" if text.lstrip().startswith(("{", "[")) else "text/plain; charset=utf-8"
+    return Request(method, url, with_content_type(headers, kind), text.encode())
+
+
+def _result(request: Request, reply: Reply) -> dict[str, Any]:
+    headers: dict[str, str] = {}
+    for name, raw in reply.headers.items():
+        key, value = name.lower().encode(errors="replace").decode(), raw.encode(errors="replace").decode()
+        headers[key] = f"{headers[key]}, {value}" if key in headers else value
+    result: dict[str, Any] = {"status": reply.status, "headers": headers}
+    if reply.url != request.url:
+        result["url"] = str(reply.url.with_user(None))
+    if "\0" in (text := reply.text):
+        return result | {"body": None, "note": f"The body is {len(reply.body):,} bytes that are not text."}
+    return result | {"body": text}
+
+
+def http_request(settings: ToolsSettings, client: Client) -> Tool:
+    hosts = settings.allowed_hosts
+    fetcher = Fetcher(client, Allowlist(hosts), settings.http.max_response, settings.http.timeout)
+
+    async def run(context: ToolContext, arguments: dict[str, Any]) -> Any:
+        request = _request(arguments)
+        return _result(request, await fetcher.fetch(request))
+
+    shown = ", ".join(hosts[:_HOSTS_SHOWN]) + (", ..." if hosts[_HOSTS_SHOWN:] else "")
+    definition = Definition(
+        name="http_request",
+        description=f"Send an HTTP request. Allowed hosts: {shown}",
+        category="web",
+        tags=("http", "api", "fetch"),
+        input_schema=schema(
+            {"method": TEXT, "url": TEXT},
+            {
+                "headers": {"type": "object", "additionalProperties": TEXT},
+                "body": {"type": ["string", "object", "array"]},
+            },
+        ),
+        permissions=("http",),
+        timeout=above(settings.http.timeout),
+    )
+    return FunctionTool(definition, run, unavailable=None if hosts else "tools.allowed_hosts lists no host")

@@ -1,0 +1,1 @@
+"""Tools that an operator defines: a Python script, a shell command or a call to an HTTP API."""

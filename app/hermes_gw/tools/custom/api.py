@@ -1,0 +1,103 @@
+"""The type `http_api`. A server may echo what it was sent, so its reply is searched for the secrets."""
+
+import asyncio
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+import jsonpath_rfc9535 as jsonpath
+from msgspec import structs
+
+from hermes_gw.core.tools import ToolError
+from hermes_gw.core.units import Secret
+from hermes_gw.outbound.allowlist import Allowlist
+from hermes_gw.outbound.client import Client
+from hermes_gw.outbound.fetch import Fetcher, Reply
+from hermes_gw.telemetry.redaction import MASK, Redactor
+from hermes_gw.tools.builtin.base import FunctionTool
+from hermes_gw.tools.builtin.http import check_status, json_of
+from hermes_gw.tools.builtin.programs import above
+from hermes_gw.tools.contract import Tool, ToolContext
+from hermes_gw.tools.custom.requests import RequestTemplate
+from hermes_gw.tools.custom.settings import HttpApi
+from hermes_gw.tools.custom.templates import SECRETS, check_arguments, with_defaults
+from hermes_gw.tools.settings import ToolsSettings
+
+_WHO = "The service"
+
+
+class _Selection:
+    """A path that can match once gives that value, or null. Any other gives a list, however many it matches."""
+
+    def __init__(self, path: str) -> None:
+        try:
+            self._query = jsonpath.compile(path)
+        except (jsonpath.JSONPathError, RecursionError) as error:
+            raise ValueError(
+                f"{path[:100]!r} in `response` is not a JSONPath such as $.items[0].name: {error}"
+            ) from None
+
+    def of(self, document: Any) -> Any:
+        try:
+            values = self._query.find(document).values()
+        except jsonpath.JSONPathError as error:
+            raise ToolError(f"The reply cannot be mapped: {error}.") from None
+        return next(iter(values), None) if self._query.singular_query() else values
+
+
+def _header_secrets(definition: HttpApi, template: RequestTemplate) -> Iterator[str]:
+    for name, value in definition.headers.items():
+        if isinstance(value, Secret):
+            for part in template.headers[name].parts:
+                if isinstance(part, str):
+                    yield part.strip()
+                    # The token of `Bearer TOKEN` or `session=TOKEN` may come back alone.
+                    yield from (item.split("=", 1)[-1] for item in part.replace(";", " ").split()[1:] or [part.strip()])
+                    yield part.partition(";")[0].partition("=")[2]
+
+
+def _masked(value: Any, redact: Redactor) -> Any:
+    if isinstance(value, dict):
+        return {redact(key): _masked(item, redact) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_masked(item, redact) for item in value]
+    if isinstance(value, int) and redact(str(value)) == MASK:
+        return MASK
+    return redact(value) if isinstance(value, str) else value
+
+
+def api_tool(definition: HttpApi, settings: ToolsSettings, client: Client) -> Tool:
+    template, mapping = RequestTemplate(definition), definition.response
+    check_arguments(template.references, definition.input_schema)
+    secrets = {}
+    for reference in template.references:
+        if reference.is_secret:
+            if len(reference.path) != 2 or reference.path[1] not in settings.secrets:
+                raise ValueError(f"it names `{reference}`, which `tools.secrets` does not have")
+            secrets[reference.path[1]] = str(settings.secrets[reference.path[1]])
+    redact = Redactor()
+    for secret in (*secrets.values(), *_header_secrets(definition, template)):
+        redact.learn([secret, quote(secret, safe=""), quote_plus(secret), secret.replace("/", "\\/")])
+    whole = _Selection(mapping) if isinstance(mapping, str) else None
+    fields = {name: _Selection(path) for name, path in mapping.items()} if isinstance(mapping, dict) else {}
+    timeout = definition.timeout or settings.http.timeout
+    fetcher = Fetcher(client, Allowlist(settings.allowed_hosts), settings.http.max_response, timeout, template.origin)
+
+    def result(reply: Reply) -> Any:
+        check_status(reply, _WHO, redact)
+        if not reply.body:
+            return {"status": reply.status}
+        if not mapping and "json" not in reply.headers.get("Content-Type", "").lower():
+            if "\0" in (text := reply.text):
+                raise ToolError(f"{_WHO} answered with {len(reply.body):,} bytes that are not text.")
+            return redact(text)
+        document = json_of(reply, _WHO)
+        if fields:
+            return {name: _masked(selection.of(document), redact) for name, selection in fields.items()}
+        return _masked(whole.of(document) if whole else document, redact)
+
+    async def run(context: ToolContext, arguments: dict[str, Any]) -> Any:
+        request = template.request(with_defaults(arguments, definition.input_schema) | {SECRETS: secrets})
+        return await asyncio.to_thread(result, await fetcher.fetch(request))
+
+    return FunctionTool(structs.replace(definition, timeout=above(timeout)), run)

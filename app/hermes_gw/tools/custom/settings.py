@@ -1,0 +1,42 @@
+"""The entries of `custom_tools`, which are also what an admin registers through the API."""
+
+import re
+from typing import Any, Literal
+
+from msgspec import structs
+
+from hermes_gw.core.units import Secret
+from hermes_gw.tools.contract import Definition
+
+# Masking these would garble every reply and log line that mentions `application/json` or a version's date.
+_PUBLIC_HEADER = re.compile(r"accept(-.*)?|content-.*|user-agent|cache-control|prefer|.*-version", re.IGNORECASE)
+_REFERENCES_ONLY = re.compile(r"((basic|bearer|token) +)?(\{\{[^{}]*\}\})+", re.IGNORECASE)
+
+
+class PythonScript(Definition, frozen=True, kw_only=True, tag_field="type", tag="python_script"):
+    script: str
+
+
+class Shell(Definition, frozen=True, kw_only=True, tag_field="type", tag="shell"):
+    command: str
+
+
+class HttpApi(Definition, frozen=True, kw_only=True, tag_field="type", tag="http_api"):
+    url: str
+    method: Literal["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD"] = "GET"
+    query: dict[str, Any] = {}
+    headers: dict[str, Secret] = {}
+    """Any of them may have come from `${VAR}`. Those that cannot hold a secret become plain text."""
+    body: Any = None
+    response: str | dict[str, str] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        headers = {
+            name: str(value) if _PUBLIC_HEADER.fullmatch(name) or _REFERENCES_ONLY.fullmatch(value) else Secret(value)
+            for name, value in self.headers.items()
+        }
+        structs.force_setattr(self, "headers", headers)
+
+
+CustomTool = PythonScript | Shell | HttpApi
