@@ -70,4 +70,5 @@ def hard_cases():
         "Base64": "".join(rng.choices(string.ascii_letters + string.digits + "+/", k=MEGABYTE)),
         "Runs of signs": runs("-=*#/._"),
         "Runs of white space": runs("  \t"),
+        "Spaces between tabs": "\t".join(" " * rng.randrange(60, 130) for _ in range(MEGABYTE // 60))[:MEGABYTE],
     }
