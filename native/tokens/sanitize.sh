@@ -17,5 +17,6 @@ CC=gcc CFLAGS="$flags -fno-wrapv -Werror" LDFLAGS="$flags" \
 export PYTHONPATH="$site/lib" PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0
 "$python" -c "import importlib.util as u; print(u.find_spec('hermes_gw').origin)" | grep -q "^$site/lib/"
 grep -q __asan_init "$site"/lib/hermes_gw/tokens/_native*.so
-LD_PRELOAD="$(gcc -print-file-name=libasan.so)" "$python" -m pytest --quiet --capture=sys tests/tokens/test_exact.py \
+LD_PRELOAD="$(gcc -print-file-name=libasan.so)" "$python" -m pytest --quiet --capture=sys --confcutdir=tests/tokens \
+    tests/tokens/test_exact.py \
     tests/tokens/test_cut.py tests/tokens/test_native.py
