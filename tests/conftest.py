@@ -58,13 +58,17 @@ async def start(resources, tmp_path, model):
         try:
             if site._stack is None:
                 await site.start()
-            assert (await site.gateway.journal.verify()).problems == []
+            assert (await site.gateway.verify()).problems == []
         finally:
             await site.stop()
         assert site.expects_crashes or not [line for line in await site.log() if "traceback" in line]
 
-    async def run(toolset=None, environment=None, main=None, **sections):
+    async def run(toolset=(), environment=None, main=None, built_in=False, **sections):
+        """Unless `built_in`, the default agent is offered only the test's own `toolset`, and no sandbox waits."""
         site = Site(tmp_path, await resources.enter_async_context(new_http()), toolset, environment)
+        if not built_in:
+            agent = {"name": "default", "tools": [tool.definition.name for tool in toolset]}
+            sections = {"agents": [agent], "sandbox": {"pool": 0}} | sections
         routing = {"retry": {"backoff": "1ms"}} | sections.pop("routing", {})
         site.write({"models": [{"name": "main", "url": model.url} | (main or {})], "routing": routing} | sections)
         await site.start()

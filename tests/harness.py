@@ -13,6 +13,7 @@ import aiohttp
 from hermes_gw.cli.options import Place
 from hermes_gw.cli.process import running
 from hermes_gw.cli.settings import load
+from hermes_gw.cli.wiring import Surroundings
 from hermes_gw.core import ids
 from hermes_gw.telemetry.log import Log
 
@@ -113,14 +114,17 @@ class Caller:
                 await asyncio.sleep(0.01)
         return session
 
+    async def call(self, tool, arguments=None, session_id=None):
+        return await self.post(f"/api/tools/{tool}/call", {"arguments": arguments or {}, "session_id": session_id})
+
     async def changes(self, id):
         return (await self.get(f"/api/sessions/{id}/changes", limit=1000)).ok["items"]
 
 
 class Site:
-    def __init__(self, folder, http, toolset=None, environment=None):
+    def __init__(self, folder, http, tools=(), environment=None):
         self.place = Place(folder / "config.yaml", True, folder / "data")
-        self.http, self.toolset, self.environment = http, toolset, environment or {}
+        self.http, self.tools, self.environment = http, tools, environment or {}
         self.clock = Clock()
         self.expects_crashes = False
         self._logged = io.StringIO()
@@ -135,9 +139,8 @@ class Site:
         async with AsyncExitStack() as stack:
             log = stack.enter_context(closing(Log(self._logged)))
             read = partial(load, self.place, self.environment)
-            self.assembly = await stack.enter_async_context(
-                running(self.place, read, self.environment, log, clock=self.clock, toolset=self.toolset)
-            )
+            surroundings = Surroundings(self.place.data_dir, read, self.environment, log, self.clock, self.tools)
+            self.assembly = await stack.enter_async_context(running(surroundings))
             self._stack = stack.pop_all()
         self.gateway, self.url = self.assembly.gateway, self.assembly.address
         self.admin = Caller(self, (self.place.data_dir / "admin.key").read_text().strip())
@@ -171,6 +174,9 @@ class Site:
     async def spend(self, by="user"):
         return {item["key"]: item for item in (await self.admin.get("/api/admin/cost", by=by)).ok["items"]}
 
+    async def audit(self, **filter):
+        return (await self.admin.get("/api/admin/audit", **filter)).ok["items"]
+
     async def spans(self, trace_id, kind):
         spans = (await self.admin.get(f"/api/admin/traces/{trace_id}")).ok["spans"]
         return [span for span in spans if span["kind"] == kind]
@@ -182,7 +188,7 @@ class Site:
 
     async def occurrences(self, text):
         """In the data directory's files. Another process reads them: closing one here would drop SQLite's locks."""
-        command = f"cat {self.place.data_dir}/*.db* {self.place.data_dir}/*.key"
+        command = f"find {self.place.data_dir} -print -type f -exec cat {{}} +"
         process = await asyncio.create_subprocess_shell(command, stdout=asyncio.subprocess.PIPE)
         return (await process.communicate())[0].count(text.encode())
 

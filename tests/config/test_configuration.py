@@ -28,7 +28,10 @@ def read(tmp_path):
 @pytest.mark.parametrize("content", ["", "# nothing\n", "models:\nagents: []\nquota:\n", "{}"])
 def test_every_key_is_optional_and_the_defaults_are_safe(read, content):
     configuration = read(content)
-    assert configuration == Configuration() and configuration.server.listen == "127.0.0.1:8080"
+    assert (
+        configuration == Configuration(private_files=configuration.private_files)
+        and configuration.server.listen == "127.0.0.1:8080"
+    )
     quota = configuration.quota.per_user
     assert (quota.max_active_sessions, quota.max_requests_per_minute, quota.max_storage) == (5, 120, 5 * 2**30)
     assert configuration.session.retention is None and not configuration.observability.public_metrics

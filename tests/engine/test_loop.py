@@ -64,7 +64,9 @@ async def test_an_agent_offers_only_its_tools_and_a_role_only_those_it_may_use(s
     await site.admin.chat("go")
     await (await site.user("g", role="guest")).chat("go")
     assert [tool["function"]["name"] for tool in model.requests[0]["tools"]] == ["lookup"] and tools.calls == []
-    assert results(model.requests[1]) == ["Not run: there is no such tool."] and "tools" not in model.requests[2]
+    assert (
+        results(model.requests[1]) == ["Not run: That tool is not offered here."] and "tools" not in model.requests[2]
+    )
 
 
 @pytest.mark.parametrize(
@@ -74,7 +76,7 @@ async def test_broken_arguments_run_nothing_and_the_retries_are_capped(alice, mo
     model.default = Say(calls=[("lookup", arguments)], finish=finish)
     result = await alice.chat("go")
     assert tools.calls == [] and len(model.requests) == 3 and model.refused == []
-    assert results(model.requests[1])[0].startswith("Not run: the arguments")
+    assert results(model.requests[1])[0].startswith("Not run: The arguments")
     assert result["outcome"] == "stopped" and "could not be run" in result["reply"]
 
 
@@ -105,7 +107,7 @@ async def test_a_tool_that_crashes_is_logged_and_the_model_is_told(site, alice, 
     site.expects_crashes = True
     model.script(Say(calls=[("crash", {})]))
     result = await alice.chat("go")
-    assert results(model.requests[1]) == ["Error: the tool failed unexpectedly."]
+    assert results(model.requests[1]) == ["Error: The tool failed unexpectedly."]
     assert (await site.log("tool_crashed"))[0]["trace_id"] == result["trace_id"]
 
 

@@ -1,7 +1,9 @@
 """The `roles` section, and what each role permits."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
+from hermes_gw.access.tool_rules import ToolRules
 from hermes_gw.core.errors import BadInput
 from hermes_gw.core.identity import EVERYTHING
 from hermes_gw.core.units import Name, Settings
@@ -10,6 +12,7 @@ CHAT = "chat"
 MONITOR = "monitor"
 ADMIN = "admin"
 REPLAY = "replay"
+AUDIT = "audit"
 PRIORITY = "priority"
 
 TOOL_PERMISSIONS = (
@@ -20,6 +23,19 @@ TOOL_PERMISSIONS = (
 class RoleSettings(Settings, frozen=True):
     permissions: tuple[Name, ...] = ()
     chat: bool = True
+    tools: ToolRules = {}
+
+
+def with_built_in_rights(section: Any) -> Any:
+    """In the section as the file has it, a built-in role keeps the keys that are not given."""
+    if not isinstance(section, dict):
+        return section
+    return {
+        name: {"permissions": BUILT_IN[name].permissions, "chat": BUILT_IN[name].chat} | role
+        if name in BUILT_IN and isinstance(role, dict)
+        else role
+        for name, role in section.items()
+    }
 
 
 BUILT_IN = {
@@ -38,7 +54,11 @@ class Roles:
             if name not in self.all:
                 raise BadInput(f"There is no role {name[:80]!r}. The roles are: {', '.join(self.all)}.")
 
-    def permissions(self, names: Iterable[str]) -> frozenset[str]:
+    def named(self, names: Iterable[str]) -> list[RoleSettings]:
         """A role that has left the configuration grants nothing."""
-        roles = [self.all[name] for name in names if name in self.all]
-        return frozenset(name for role in roles for name in (*role.permissions, *([CHAT] if role.chat else [])))
+        return [self.all[name] for name in names if name in self.all]
+
+    def permissions(self, names: Iterable[str]) -> frozenset[str]:
+        return frozenset(
+            name for role in self.named(names) for name in (*role.permissions, *([CHAT] if role.chat else []))
+        )

@@ -76,7 +76,9 @@ async def create_key(request: ApiRequest) -> CreatedKey:
         user_header=asked.user_header,
         expires_at=asked.expiry(users.clock()),
     )
-    request.gateway.log.info("key_created", by=request.user.user, key_id=key.id, user=key.user, roles=key.roles)
+    await request.audit(
+        "keys.create", id=key.id, user=key.user, roles=key.roles, kind=key.kind, expires_at=key.expires_at
+    )
     return CreatedKey(**msgspec.structs.asdict(key), key=secret)
 
 
@@ -90,7 +92,7 @@ async def list_keys(request: ApiRequest, of: OfUser = None, limit: Limit = 100, 
 async def revoke_key(request: ApiRequest, id: FromPath[str]) -> Key:
     """Revoke a key, at once and for good."""
     key = await request.gateway.users.revoke_key(id)
-    request.gateway.log.info("key_revoked", by=request.user.user, key_id=key.id, user=key.user)
+    await request.audit("keys.revoke", id=key.id, user=key.user)
     return key
 
 
@@ -104,7 +106,9 @@ async def list_users(request: ApiRequest, limit: Limit = 100, cursor: Cursor = N
 async def create_user(request: ApiRequest) -> User:
     """Add a user with no key yet."""
     asked = await request.read(NewUser)
-    return await request.gateway.users.create(asked.name, asked.roles)
+    user = await request.gateway.users.create(asked.name, asked.roles)
+    await request.audit("users.add", name=user.name, roles=user.roles)
+    return user
 
 
 @patch("/api/admin/users", permission=ADMIN, body=UserChange)
@@ -112,9 +116,7 @@ async def change_user(request: ApiRequest) -> User:
     """Set a user's roles, or disable or enable the user."""
     asked = await request.read(UserChange)
     user = await request.gateway.users.update(asked.name, asked.roles, asked.disabled)
-    request.gateway.log.info(
-        "user_changed", by=request.user.user, user=user.name, roles=user.roles, disabled=user.disabled
-    )
+    await request.audit("users.change", name=user.name, roles=user.roles, disabled=user.disabled)
     return user
 
 
@@ -144,20 +146,20 @@ async def replay_session(
     """Each turn of anyone's session, with every request as the model's server received it."""
     skip = position(cursor)
     turns = await replay.turns(request.gateway.journal, id, skip, limit + 1)
-    request.gateway.log.warning("session_replayed", by=request.user.user, session_id=id)
+    await request.audit("sessions.replay", session_id=id)
     return page(turns, limit, lambda turn: skip + limit)
 
 
 @post("/api/admin/reload", status_code=200, permission=ADMIN)
 async def reload(request: ApiRequest) -> Reloaded:
     """Apply the configuration file. A bad one is 400, and the old one goes on."""
-    return Reloaded(request.control.reload())
+    return Reloaded(await request.control.reload(request.user.user))
 
 
 @post("/api/admin/verify", status_code=200, permission=ADMIN)
 async def verify(request: ApiRequest) -> Verdict:
     """Check the whole store."""
-    return await request.gateway.journal.verify()
+    return await request.gateway.verify()
 
 
 ROUTES = [

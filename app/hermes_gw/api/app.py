@@ -8,7 +8,7 @@ from litestar import Litestar, Request, Response, get
 from litestar.exceptions import HTTPException, ValidationException
 from litestar.types import ASGIApp, Receive, Scope, Send
 
-from hermes_gw.api import admin, chat, operations, sessions, websocket
+from hermes_gw.api import admin, admin_tools, chat, operations, sessions, tools, websocket
 from hermes_gw.api.description import describe
 from hermes_gw.api.openai import routes as openai
 from hermes_gw.api.requests import ANY_KEY, ApiRequest, Site, error_body, guard, site_of
@@ -31,7 +31,9 @@ ROUTES: list[Any] = [
     *websocket.ROUTES,
     *sessions.ROUTES,
     *openai.ROUTES,
+    *tools.ROUTES,
     *admin.ROUTES,
+    *admin_tools.ROUTES,
     *operations.ROUTES,
     openapi,
 ]

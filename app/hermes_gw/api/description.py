@@ -11,7 +11,7 @@ from litestar.openapi import OpenAPIConfig
 
 from hermes_gw.api.requests import PERMISSION, PUBLIC, ApiRequest
 
-BODY = "body"
+BODY, QUERY = "body", "query"
 
 
 class ErrorDetails(msgspec.Struct):
@@ -46,6 +46,9 @@ def describe(handlers: Sequence[Any]) -> dict[str, Any]:
         operation["security"] = [] if handler.opt.get(PERMISSION) == PUBLIC else [{"key": []}]
         operation["responses"].pop("400", None)
         operation["responses"]["default"] = {"description": "An error.", "content": _json(schemas[0])}
+        if QUERY in handler.opt:
+            fields = msgspec.json.schema(handler.opt[QUERY])["$defs"].popitem()[1]["properties"]
+            operation["parameters"] += ({"name": name, "in": "query", "schema": kind} for name, kind in fields.items())
         if BODY in handler.opt:
             operation["requestBody"] = {"content": _json(schemas[bodies.index(handler.opt[BODY])])}
     document["paths"]["/api/ws"] = {

@@ -29,6 +29,8 @@ class Status(Struct):
     queue_depth: int
     agents: list[str]
     models: list[ModelStatus]
+    parts: dict[str, str]
+    """The state of the sandbox, of each MCP server, and of tools that cannot be built."""
 
 
 @get("/healthz", permission=PUBLIC)
@@ -69,6 +71,7 @@ async def status(request: ApiRequest) -> Status:
         gateway.queue_depth(),
         list(gateway.agents.all),
         [model.status() for model in gateway.catalog.router.models.values()],
+        control.notes(),
     )
 
 

@@ -19,6 +19,7 @@ from hermes_gw.core.errors import BadInput, GatewayError, TooLarge, Unauthorized
 from hermes_gw.core.identity import Identity
 from hermes_gw.core.nesting import MAX_DEPTH, nested_deeper
 from hermes_gw.gateway.gateway import Gateway
+from hermes_gw.insight.audit import Audit
 
 T = TypeVar("T")
 
@@ -41,7 +42,10 @@ class Control(Protocol):
     """None when this is a command's own process, which serves nobody else."""
     started_at: int
 
-    def reload(self) -> list[str]:
+    def notes(self) -> dict[str, str]:
+        """The state of the parts that the wiring runs, in a line each."""
+
+    async def reload(self, by: str) -> list[str]:
         """Apply the configuration file, or raise ConfigError and change nothing. Returns what needs a restart."""
 
 
@@ -49,6 +53,7 @@ class Control(Protocol):
 class Site:
     gateway: Gateway
     control: Control
+    audit: Audit
 
 
 class Body(Struct, frozen=True, forbid_unknown_fields=True):
@@ -131,11 +136,18 @@ class ApiRequest(Request[Identity, Any, Any]):
     def control(self) -> Control:
         return site_of(self).control
 
+    async def audit(self, action: str, /, *, ok: bool = True, **details: Any) -> None:
+        await self.gateway.actions.record(self.user.user, action, details, ok=ok)
+
     async def read(self, kind: type[T]) -> T:
         return shaped(await self.json(), kind)
 
     async def json(self) -> Any:
         """An empty body is an empty object."""
+        data = await self.body()
+        return parse_json(data) if data else {}
+
+    async def body(self) -> bytes:
         limit = self.control.server.max_body or math.inf
         announced, received, chunks, more = int(header(self, "Content-Length") or 0), 0, [], True
         while more and max(announced, received) <= limit:
@@ -146,7 +158,7 @@ class ApiRequest(Request[Identity, Any, Any]):
             received, more = received + len(event["body"]), event.get("more_body", False)
         if max(announced, received) > limit:
             raise TooLarge(f"The body is larger than {limit}, the limit set by server.max_body.")
-        return parse_json(b"".join(chunks)) if received else {}
+        return b"".join(chunks)
 
 
 Limit = Annotated[int, QueryParameter(ge=1, le=1000, description="The most items to return.")]

@@ -46,7 +46,10 @@ class Share(Body, frozen=True):
 
 
 async def _own(request: ApiRequest, id: str, *, deleted_too: bool = False) -> Session:
-    return await request.gateway.sessions.owned(request.user, id, deleted_too=deleted_too)
+    session = await request.gateway.sessions.owned(request.user, id, deleted_too=deleted_too)
+    if session.created.user != request.user.user:  # Only the admin socket gets this far.
+        await request.audit(f"sessions.{request.route_handler.handler_name}", session_id=id, user=session.created.user)
+    return session
 
 
 def _show(request: ApiRequest, session: Session, version: int | None = None) -> SessionView:
@@ -124,8 +127,10 @@ async def fork(request: ApiRequest, id: FromPath[str]) -> SessionView:
     """A new session with the messages of a version, by default the current one."""
     parent, asked = await _own(request, id), await request.read(Fork)
     await request.gateway.caps.check_storage(parent.created.user)
-    version = parent.version if asked.version is None else asked.version
-    return _show(request, await editing.fork(request.gateway.sessions, parent, version))
+    return _show(
+        request,
+        await editing.fork(request.gateway.sessions, parent, asked.version, request.gateway.toolbox.files.share),
+    )
 
 
 @post("/api/sessions/{id:str}/share", status_code=200, permission=CHAT, body=Share)

@@ -28,13 +28,18 @@ Socket = WebSocket[Any, Any, Any]
 class Envelope(msgspec.Struct, frozen=True):
     """What a frame holds besides the fields of its request."""
 
-    type: Literal["chat", "stop"] = "chat"
+    type: Literal["chat", "stop", "approve"] = "chat"
     id: str | int | None = None
     idempotency_key: str | None = None
 
 
 class Stop(Body, frozen=True):
     session_id: str
+
+
+class Approve(Body, frozen=True):
+    approval_id: str
+    approve: bool
 
 
 # It checks the key itself, since it must answer a bad one in HTTP, and check again before every frame.
@@ -111,6 +116,10 @@ class _Connection:
             session = await gateway.sessions.owned(identity, shaped(request, Stop).session_id)
             await gateway.lanes.stop(session)
             return
+        if envelope.type == "approve":
+            answer = shaped(request, Approve)
+            await gateway.toolbox.approvals.answer(identity, answer.approval_id, answer.approve)
+            return
         asked = shaped(request, turns.Chat)
         key = turns.idempotency(envelope.idempotency_key, request)
         receipt = await gateway.intake.submit(
@@ -129,7 +138,7 @@ class _Connection:
         async for batch in turns.events(receipt, 3600):
             for event in batch:
                 last = event["type"] in ("done", "error")
-                if (last and not by_outbox) or (not last and (streaming or event["type"] == "accepted")):
+                if (last and not by_outbox) or (not last and (streaming or event["type"] in ("accepted", "approval"))):
                     await self._send(id, event)
         if not by_outbox:
             del self._followers[receipt.turn.id]

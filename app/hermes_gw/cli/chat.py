@@ -1,6 +1,7 @@
 """`hermes-gw chat`."""
 
 import json
+import shlex
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -74,6 +75,8 @@ def _turn(client: Admin, request: dict[str, Any], message: str) -> None:
                 elif event["type"] == "delta":
                     click.echo(harmless(event["text"]), nl=False)
                     spoke = True
+                elif event["type"] == "approval":
+                    client.call("POST", route("approvals", event["approval_id"]), {"approve": _approves(event)})
                 elif event["type"] == "tool":
                     _aside(f"[{event['tool']} {event['state']}]")
     except KeyboardInterrupt:
@@ -85,10 +88,18 @@ def _turn(client: Admin, request: dict[str, Any], message: str) -> None:
     _conclude(event)
 
 
+def _approves(event: dict[str, Any]) -> bool:
+    """With no terminal, nobody can be asked."""
+    question = harmless(f"Run {event['tool']} with {json.dumps(event['arguments'], ensure_ascii=False)}?")
+    return sys.stdin.isatty() and click.confirm(question, err=True)
+
+
 def _conclude(event: dict[str, Any]) -> None:
     if event["type"] == "error":
         raise GatewayError(event["error"]["message"])
     if event["type"] != "done":
         raise GatewayError("The gateway stopped. It will answer in the session when it runs again.")
+    for file in event["files"]:
+        _aside(f"New file: hermes-gw sessions file {event['session_id']} {shlex.quote(file['path'])}")
     for notice in event["notices"]:
         _aside(notice)

@@ -44,7 +44,9 @@ class Admin:
             with closing(http.client.HTTPConnection("localhost")) as connection:
                 connection.sock = _connect(self._path)
                 connection.request(
-                    method, f"{path}?{given}" if given else path, None if body is None else json.dumps(body)
+                    method,
+                    f"{path}?{given}" if given else path,
+                    body if isinstance(body, bytes | None) else json.dumps(body),
                 )
                 with connection.getresponse() as response:
                     if response.status >= 400:

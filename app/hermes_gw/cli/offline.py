@@ -17,7 +17,7 @@ from hermes_gw.api.requests import Site
 from hermes_gw.api.server import listen_privately, serving
 from hermes_gw.cli.options import ADMIN_SOCKET, Place
 from hermes_gw.cli.settings import Configuration, load
-from hermes_gw.cli.wiring import assemble
+from hermes_gw.cli.wiring import Surroundings, assemble
 from hermes_gw.store.directory import locked
 from hermes_gw.telemetry.log import Log
 from hermes_gw.telemetry.settings import ObservabilitySettings
@@ -52,17 +52,14 @@ def own_gateway(place: Place, *, chats: bool) -> Iterator[Path]:
     async def run(folder: Path, log: Log) -> None:
         async with AsyncExitStack() as stack:
             with _as_owner_of(place.data_dir):
-                assembly = await stack.enter_async_context(
-                    assemble(
-                        place.data_dir, Configuration(observability=_QUIET), lambda: configuration, os.environ, log
-                    )
-                )
-                await assembly.ensure_admin_key(place.data_dir)
+                surroundings = Surroundings(place.data_dir, lambda: configuration, os.environ, log)
+                assembly = await stack.enter_async_context(assemble(surroundings, Configuration(observability=_QUIET)))
+                await assembly.ensure_admin_key()
             assembly.apply(replace(configuration, observability=_QUIET))
             if chats:  # A new turn waits behind the unfinished ones of its session.
                 await assembly.gateway.lanes.recover()
             listener = stack.enter_context(listen_privately(folder / ADMIN_SOCKET))
-            app = applications(Site(assembly.gateway, assembly))[1]
+            app = applications(Site(assembly.gateway, assembly, assembly.audit))[1]
             await stack.enter_async_context(serving(app, listener, configuration.server))
             ready.set_result(folder / ADMIN_SOCKET)
             await asyncio.wrap_future(finished)

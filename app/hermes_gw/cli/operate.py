@@ -5,12 +5,13 @@ import sys
 from contextlib import closing
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import rich_click as click
 
 from hermes_gw.cli.client import admin, route, running_gateway
 from hermes_gw.cli.options import Place, common, json_flag
-from hermes_gw.cli.output import Columns, dollars, print_json, print_listing, print_table
+from hermes_gw.cli.output import Columns, cell, dollars, print_json, print_listing, print_table
 from hermes_gw.core.errors import GatewayError
 
 
@@ -21,13 +22,14 @@ from hermes_gw.core.errors import GatewayError
 @click.option(
     "--model-file", type=click.Path(path_type=Path), metavar="GGUF", help="A file to serve as the default model."
 )
+@click.option("--model-server", metavar="PROGRAM", help="The llama-server that serves that file.")
 @common
-def serve(place: Place, listen: str | None, model_url: str | None, model: str | None, model_file: Path | None) -> None:
+def serve(place: Place, **flags: Any) -> None:
     """Run the gateway. SIGHUP reloads the configuration; SIGTERM lets turns finish and stops."""
     from hermes_gw.cli import process
     from hermes_gw.cli.settings import Flags
 
-    process.serve(place, Flags(listen, model_url, model, model_file))
+    process.serve(place, Flags(**flags))
 
 
 @click.command()
@@ -51,13 +53,15 @@ def init(place: Place, force: bool) -> None:
 @common
 def check(place: Place) -> None:
     """Validate the configuration and the files that it names. Nothing is started or contacted."""
+    import asyncio
+
     from hermes_gw.cli import wiring
     from hermes_gw.cli.settings import load
     from hermes_gw.telemetry.log import Log
 
     configuration = load(place, os.environ)
     with closing(Log(sys.stderr)) as log:
-        wiring.check(configuration, os.environ, log)
+        asyncio.run(wiring.check(configuration, place.data_dir, os.environ, log))
     click.echo(
         f"{place.config} is valid." if place.config.exists() else f"There is no {place.config}; the defaults hold."
     )
@@ -80,6 +84,8 @@ def status(place: Place, as_json: bool) -> None:
     click.echo(f"Data: {place.data_dir}, with {found['users']:,} users and {found['sessions']:,} sessions.")
     click.echo(f"Turns: {found['open_turns']:,} open, {found['queue_depth']:,} waiting.")
     click.echo(f"Agents: {', '.join(found['agents'])}")
+    for part, note in found["parts"].items():
+        click.echo(f"{part[0].upper()}{part[1:]}: {cell(note)}")
     if not found["models"]:
         click.echo("No model is configured.")
     elif found["running"]:

@@ -10,7 +10,7 @@ import shlex
 import signal
 import socket
 import sys
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing
 from functools import partial
 
@@ -20,44 +20,33 @@ from hermes_gw.api.app import applications
 from hermes_gw.api.requests import Site
 from hermes_gw.api.server import listen, listen_privately, load_certificate, serving, url_of
 from hermes_gw.cli.options import ADMIN_SOCKET, Place, find_place
-from hermes_gw.cli.settings import Configuration, Flags, load
-from hermes_gw.cli.wiring import ADMIN_KEY, Assembly, assemble, check
-from hermes_gw.core import ids
-from hermes_gw.core.errors import ConfigError
-from hermes_gw.core.tools import Toolset
+from hermes_gw.cli.settings import Flags, load
+from hermes_gw.cli.wiring import ADMIN_KEY, Assembly, Surroundings, assemble, check
+from hermes_gw.core.errors import GatewayError
 from hermes_gw.store.directory import locked
 from hermes_gw.telemetry.log import LibraryHandler, Log
+from hermes_gw.tools.contract import Tool
 
 # An admin command may hold the lock for a moment, and so may a gateway that has just been killed.
 _LOCK_WAIT_SECONDS = 3
 
 
 @asynccontextmanager
-async def running(
-    place: Place,
-    read: Callable[[], Configuration],
-    environment: Mapping[str, str],
-    log: Log,
-    *,
-    clock: ids.Clock = ids.now,
-    toolset: Toolset | None = None,
-) -> AsyncIterator[Assembly]:
+async def running(surroundings: Surroundings) -> AsyncIterator[Assembly]:
     """Inside the block the gateway serves. Leaving it drains."""
-    configuration = read()
-    check(configuration, environment, log)
+    configuration, data_dir = surroundings.read(), surroundings.data_dir
+    await check(configuration, data_dir, surroundings.environment, surroundings.log)
     async with AsyncExitStack() as stack:
-        stack.enter_context(locked(place.data_dir, _LOCK_WAIT_SECONDS))
+        stack.enter_context(locked(data_dir, _LOCK_WAIT_SECONDS))
         listener: socket.socket = stack.enter_context(listen(configuration.server.listen))
-        assembly = await stack.enter_async_context(
-            assemble(place.data_dir, configuration, read, environment, log, clock=clock, toolset=toolset)
-        )
-        await assembly.ensure_admin_key(place.data_dir)
+        assembly = await stack.enter_async_context(assemble(surroundings, configuration))
+        await assembly.ensure_admin_key()
         await assembly.start_work()
         assembly.tls = load_certificate(configuration.server.tls) if configuration.server.tls else None
         assembly.address = url_of(listener, assembly.tls is not None)
-        public, private = applications(Site(assembly.gateway, assembly))
-        admin = stack.enter_context(listen_privately(place.data_dir / ADMIN_SOCKET))
-        stack.callback((place.data_dir / ADMIN_SOCKET).unlink, missing_ok=True)
+        public, private = applications(Site(assembly.gateway, assembly, assembly.audit))
+        admin = stack.enter_context(listen_privately(data_dir / ADMIN_SOCKET))
+        stack.callback((data_dir / ADMIN_SOCKET).unlink, missing_ok=True)
         await stack.enter_async_context(serving(private, admin, configuration.server))
         await stack.enter_async_context(serving(public, listener, configuration.server, assembly.tls))
         yield assembly
@@ -65,7 +54,7 @@ async def running(
         await assembly.drain(assembly.server.drain)
 
 
-def serve(place: Place, flags: Flags, toolset: Toolset | None = None) -> None:
+def serve(place: Place, flags: Flags, tools: Sequence[Tool] = ()) -> None:
     os.umask(0o077)
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 1 << 20), most))
@@ -73,15 +62,21 @@ def serve(place: Place, flags: Flags, toolset: Toolset | None = None) -> None:
         log = stack.enter_context(closing(Log(sys.stderr)))
         logging.basicConfig(handlers=[LibraryHandler(log)], format="%(message)s")
         logging.captureWarnings(True)
-        uvloop.run(_serve(place, flags, log, toolset))
+        uvloop.run(
+            _serve(
+                place,
+                Surroundings(place.data_dir, partial(load, place, os.environ, flags), os.environ, log, tools=tools),
+            )
+        )
 
 
-async def _serve(place: Place, flags: Flags, log: Log, toolset: Toolset | None) -> None:
+async def _serve(place: Place, surroundings: Surroundings) -> None:
+    log = surroundings.log
     loop, stop, hung_up = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
     loop.add_signal_handler(signal.SIGHUP, hung_up.set)
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
-    async with running(place, partial(load, place, os.environ, flags), os.environ, log, toolset=toolset) as assembly:
+    async with running(surroundings) as assembly:
         # What start-up made lives for good, so the collector need not walk it; turns make little cyclic garbage.
         gc.freeze()
         gc.set_threshold(50_000, 20, 100)
@@ -97,8 +92,8 @@ async def _serve(place: Place, flags: Flags, log: Log, toolset: Toolset | None) 
 async def _reload_on(hung_up: asyncio.Event, assembly: Assembly) -> None:
     while await hung_up.wait():
         hung_up.clear()
-        with contextlib.suppress(ConfigError):  # It is in the log.
-            assembly.reload()
+        with contextlib.suppress(GatewayError):  # It is in the log.
+            await assembly.reload("")
 
 
 def _greet(place: Place, assembly: Assembly) -> None:

@@ -1,5 +1,11 @@
 """`hermes-gw sessions`. On the admin socket these reach every user's sessions."""
 
+import shutil
+import sys
+from pathlib import Path
+from typing import BinaryIO
+from urllib.parse import quote
+
 import rich_click as click
 
 from hermes_gw.cli.client import admin, route
@@ -97,6 +103,28 @@ def export(place: Place, id: str, format: str) -> None:
     with admin(place) as client, client.open("GET", route("sessions", id, "export"), format=format) as response:
         text = response.read().decode()
     click.echo(harmless(text) if format == "markdown" else text, nl=format == "json")
+
+
+@sessions.command()
+@click.argument("id")
+@click.argument("path", required=False)
+@click.option("--put", type=click.File("rb"), metavar="FILE", help="Store this as PATH instead.")
+@json_flag
+@common
+def file(place: Place, id: str, path: str | None, put: BinaryIO | None, as_json: bool) -> None:
+    """Print a file of a session's workspace; with no PATH, list them."""
+    files = route("sessions", id, "files")
+    with admin(place) as client:
+        if put is not None:
+            client.call("PUT", f"{files}/{quote(path or Path(put.name).name)}", put.read())
+        if put is not None or path is None:
+            print_listing(client.items(files), {"path": "path", "size": "size"}, as_json, "The workspace is empty.")
+            return
+        with client.open("GET", f"{files}/{quote(path)}") as response:
+            if sys.stdout.isatty():
+                click.echo(harmless(response.read().decode(errors="replace")))
+            else:
+                shutil.copyfileobj(response, sys.stdout.buffer)
 
 
 @sessions.command()

@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hermes_gw.access.roles import RoleSettings
+from msgspec.structs import replace
+
+from hermes_gw.access.roles import RoleSettings, with_built_in_rights
 from hermes_gw.api.settings import ServerSettings
 from hermes_gw.cli.options import Place
 from hermes_gw.config.reader import convert, read_tree
@@ -16,8 +18,11 @@ from hermes_gw.engine.settings import DEFAULT_AGENT, AgentSettings, TurnSettings
 from hermes_gw.gateway.settings import QuotaSettings, with_inherited_limits
 from hermes_gw.models.settings import AUTO, FIRST_SERVED, HINTS, ModelSettings, RoutingSettings
 from hermes_gw.outbound.settings import OutboundSettings
+from hermes_gw.sandbox.settings import SandboxSettings
 from hermes_gw.sessions.settings import SessionSettings
 from hermes_gw.telemetry.settings import ObservabilitySettings
+from hermes_gw.tools.custom.settings import CustomTool
+from hermes_gw.tools.settings import ToolsSettings
 
 
 class Configuration(Settings, frozen=True):
@@ -29,6 +34,10 @@ class Configuration(Settings, frozen=True):
     session: SessionSettings = SessionSettings()
     quota: QuotaSettings = QuotaSettings()
     roles: dict[Name, RoleSettings] = {}
+    tools: ToolsSettings = ToolsSettings()
+    custom_tools: tuple[CustomTool, ...] = ()
+    sandbox: SandboxSettings = SandboxSettings()
+    private_files: tuple[str, ...] = ()
     outbound: OutboundSettings = OutboundSettings()
     observability: ObservabilitySettings = ObservabilitySettings()
 
@@ -66,15 +75,19 @@ class Flags(NamedTuple):
     model_url: str | None = None
     model: str | None = None
     model_file: Path | None = None
+    model_server: str | None = None
 
 
 def load(place: Place, environment: Mapping[str, str], flags: Flags = Flags()) -> Configuration:  # noqa: B008
     has_file = place.config_required or _exists(place.config)
-    tree = read_tree(place.config, environment) if has_file else {}
+    private = [place.config] if has_file else []
+    tree = read_tree(place.config, environment, private) if has_file else {}
     if not tree.get("agents"):
         tree.pop("agents", None)
     if "quota" in tree:
         tree["quota"] = with_inherited_limits(tree["quota"])
+    if "roles" in tree:
+        tree["roles"] = with_built_in_rights(tree["roles"])
     _anchor_paths(tree, place.config.parent)
     if flags.listen is not None:
         convert({"listen": flags.listen}, ServerSettings, "--listen")
@@ -83,7 +96,10 @@ def load(place: Place, environment: Mapping[str, str], flags: Flags = Flags()) -
     if (model := _flagged_model(flags)) and isinstance(models := tree.get("models", []), list):
         others = [other for other in models if not isinstance(other, dict) or other.get("name") != model["name"]]
         tree["models"] = [model, *others]
-    return convert(tree, Configuration, str(place.config) if has_file else "The options")
+    configuration = convert(tree, Configuration, str(place.config) if has_file else "The options")
+    private += (place.config.parent / name for name in configuration.private_files)
+    private += [Path(configuration.server.tls.key)] if configuration.server.tls else []
+    return replace(configuration, private_files=tuple(map(str, private)))
 
 
 def _exists(path: Path) -> bool:
@@ -98,7 +114,9 @@ def _flagged_model(flags: Flags) -> dict[str, Any] | None:
         raise ConfigError("Give --model-url or --model-file, not both.")
     model: dict[str, Any] = {"name": flags.model if flags.model not in (None, AUTO, "default") else "main"}
     if flags.model_file is not None:
-        model |= {"provider": "local", "path": str(flags.model_file.absolute())}
+        model |= {"provider": "local", "path": str(flags.model_file.absolute()), "server": flags.model_server}
+    elif flags.model_server is not None:
+        raise ConfigError("--model-server needs --model-file.")
     elif flags.model_url is not None:
         model |= {"url": flags.model_url, "model": flags.model or FIRST_SERVED}
     elif flags.model is not None:

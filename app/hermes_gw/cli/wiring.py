@@ -2,75 +2,115 @@
 
 import asyncio
 import ssl
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from hermes_gw.access import actions
 from hermes_gw.access import events as access_events
 from hermes_gw.access.roles import Roles
 from hermes_gw.access.users import FIRST_ADMIN, new_secret
 from hermes_gw.api.server import load_certificate
 from hermes_gw.cli.settings import Configuration
+from hermes_gw.cli.tool_wiring import plan_tools
 from hermes_gw.config.reader import secrets_in
 from hermes_gw.core import ids
 from hermes_gw.core.errors import ConfigError
-from hermes_gw.core.tools import Toolset
+from hermes_gw.core.journal import StreamKind
 from hermes_gw.gateway import claims
 from hermes_gw.gateway.gateway import Gateway
+from hermes_gw.insight.audit import AUDIT, Audit
 from hermes_gw.models.catalog import Catalog
 from hermes_gw.models.local.server import LocalServer
 from hermes_gw.models.model import counter_of
 from hermes_gw.models.settings import ModelSettings
 from hermes_gw.outbound.client import Client, Routes
 from hermes_gw.outbound.settings import OutboundSettings
-from hermes_gw.sessions import tables as session_tables
+from hermes_gw.sandbox.service import LocalSandbox
+from hermes_gw.sessions import events as session_events
+from hermes_gw.sessions.tables import SESSIONS, SPEND
 from hermes_gw.store.directory import DATABASE, write_private
 from hermes_gw.store.journal import open_journal
+from hermes_gw.store.workspaces import Disk
 from hermes_gw.telemetry.log import Log
+from hermes_gw.tools import events as tool_events
+from hermes_gw.tools.contract import Tool
 
-STREAM_KINDS = (session_tables.STREAMS, access_events.STREAMS, *claims.STREAMS)
+STREAM_KINDS = (
+    StreamKind(session_events.PREFIX, session_events.SessionEvent, (SESSIONS, SPEND, AUDIT)),
+    StreamKind(actions.PREFIX, actions.ActionEvent, (AUDIT,)),
+    access_events.STREAMS,
+    tool_events.STREAMS,
+    *claims.STREAMS,
+)
 ADMIN_KEY = "admin.key"
 
 
-def check(configuration: Configuration, environment: Mapping[str, str], log: Log) -> None:
-    """Open every file that the configuration names, and start nothing."""
-    Routes(configuration.outbound, environment)
+def _private(configuration: Configuration) -> list[Path]:
+    return [Path(name) for name in configuration.private_files]
+
+
+async def check(configuration: Configuration, data_dir: Path, environment: Mapping[str, str], log: Log) -> None:
+    """Build all that can fail, with every file that the configuration names, and start nothing."""
     if configuration.server.tls:
         load_certificate(configuration.server.tls)
     for model in configuration.models:
         counter_of(model)
         if model.provider == "local":
             LocalServer(model, log, environment).check()
+    client = Client(Routes(configuration.outbound, environment))
+    try:
+        plan_tools(configuration, LocalSandbox(configuration.sandbox, data_dir, (), environment, log), client)
+    finally:
+        await client.close()
+
+
+class Surroundings(NamedTuple):
+    """What a gateway is given from outside."""
+
+    data_dir: Path
+    read: Callable[[], Configuration]
+    environment: Mapping[str, str]
+    log: Log
+    clock: ids.Clock = ids.now
+    tools: Sequence[Tool] = ()
+    """Beside the built-in ones."""
 
 
 class Assembly:
     """A gateway with its configuration. Implements the API's `Control`."""
 
-    def __init__(
-        self, gateway: Gateway, client: Client, read: Callable[[], Configuration], environment: Mapping[str, str]
-    ) -> None:
+    def __init__(self, gateway: Gateway, client: Client, sandbox: LocalSandbox, surroundings: Surroundings) -> None:
         self.gateway = gateway
+        self.sandbox = sandbox
+        self.audit = Audit(gateway.journal, gateway.actions)
         self.address: str | None = None
         self.started_at = ids.now()
         self.tls: ssl.SSLContext | None = None
         self._client = client
-        self._read = read
-        self._environment = environment
+        self._surroundings = surroundings
+        self._reloading = asyncio.Lock()
+        gateway.housekeeping.chores.append(self._expire_audit)
         self._housekeeping: asyncio.Task[None] | None = None
 
     def apply(self, configuration: Configuration) -> None:
         """Whatever can fail comes first, so a bad configuration changes nothing."""
         gateway = self.gateway
         gateway.log.redact.learn(secrets_in(configuration))
-        routes = Routes(configuration.outbound, self._environment)
+        routes = Routes(configuration.outbound, self._surroundings.environment)
         router = gateway.catalog.plan(configuration.models, configuration.routing)
+        tools = plan_tools(configuration, self.sandbox, self._client, self._surroundings.tools)
         if self.tls is not None and configuration.server.tls:
             load_certificate(configuration.server.tls, self.tls)
         self._client.routes = routes
         gateway.catalog.adopt(router, gateway.lanes.present_work_done)
         gateway.agents.configure(configuration.agents, configuration.turn)
+        self.sandbox.configure(configuration.sandbox, _private(configuration))
+        gateway.toolbox.files.capacity = configuration.sandbox.workspace
+        gateway.toolbox.registry.configure(configuration.tools, *tools)
         gateway.users.configure(Roles(configuration.roles))
         gateway.sessions.configure(configuration.session)
         gateway.caps.configure(configuration.quota)
@@ -79,17 +119,25 @@ class Assembly:
         self.server = configuration.server
         self.public_metrics = configuration.observability.public_metrics
 
-    def reload(self) -> list[str]:
-        log, old = self.gateway.log, self.server
-        try:
-            configuration = self._read()
-            check(configuration, self._environment, log)
-            self.apply(configuration)
-        except ConfigError as error:
-            log.error("reload_failed", cause=error.message)
-            raise ConfigError(f"{error.message} The old configuration stays in force.") from error
+    async def reload(self, by: str) -> list[str]:
+        async with self._reloading:
+            try:
+                pending = await self._reload()
+            except ConfigError as error:
+                self.gateway.log.error("reload_failed", cause=error.message)
+                await self.gateway.actions.record(by, "reload", {}, ok=False)
+                raise ConfigError(f"{error.message} The old configuration stays in force.") from error
+        await self.gateway.actions.record(by, "reload", {})
+        return pending
+
+    async def _reload(self) -> list[str]:
+        around, old = self._surroundings, self.server
+        configuration, log = around.read(), around.log
+        await check(configuration, around.data_dir, around.environment, log)
+        self.apply(configuration)
         self.server = replace(self.server, listen=old.listen, tls=self.server.tls if self.tls else None)
         self.gateway.catalog.warm_up()
+        self.sandbox.warm_up()
         changed = {
             "server.listen": configuration.server.listen != old.listen,
             "server.tls": (configuration.server.tls is None) != (self.tls is None),
@@ -98,17 +146,28 @@ class Assembly:
         log.write("warning" if pending else "info", "reloaded", {"needs_restart": pending})
         return pending
 
-    async def ensure_admin_key(self, data_dir: Path) -> None:
+    def notes(self) -> dict[str, str]:
+        broken = {f"tool {name}": f"off: {cause}" for name, cause in self.gateway.toolbox.registry.broken.items()}
+        return {
+            "sandbox": f"off: {self.sandbox.unavailable}" if self.sandbox.unavailable else self.sandbox.level
+        } | broken
+
+    async def _expire_audit(self) -> None:
+        if retention := self.gateway.toolbox.registry.settings.audit_retention:
+            await self.audit.expire(self._surroundings.clock() - retention.ms)
+
+    async def ensure_admin_key(self) -> None:
         """The file comes first: after a crash between the two steps there is still no key, and both are done again."""
         if not self.gateway.users.any_key():
             secret = new_secret()
-            write_private(data_dir / ADMIN_KEY, secret + "\n")
+            write_private(self._surroundings.data_dir / ADMIN_KEY, secret + "\n")
             await self.gateway.users.create_key(FIRST_ADMIN, secret, role="admin", personal=True)
 
     async def start_work(self) -> None:
         """What a gateway does unasked. A command's own process does none of it."""
         gateway = self.gateway
         gateway.catalog.warm_up()
+        self.sandbox.warm_up()
         if resumed := await gateway.lanes.recover():
             gateway.log.info("recovering", turns=resumed)
         self._housekeeping = asyncio.create_task(gateway.housekeeping.run())
@@ -119,22 +178,14 @@ class Assembly:
         if self._housekeeping is not None:
             self._housekeeping.cancel()
             await asyncio.wait([self._housekeeping])
-        if unfinished := await gateway.lanes.drain(seconds):
+        if unfinished := await gateway.lanes.drain(seconds, gateway.direct.running):
             gateway.log.warning("left_for_next_start", turns=unfinished)
 
 
 @asynccontextmanager
-async def assemble(
-    data_dir: Path,
-    configuration: Configuration,
-    read_again: Callable[[], Configuration],
-    environment: Mapping[str, str],
-    log: Log,
-    *,
-    clock: ids.Clock = ids.now,
-    toolset: Toolset | None = None,
-) -> AsyncIterator[Assembly]:
+async def assemble(surroundings: Surroundings, configuration: Configuration) -> AsyncIterator[Assembly]:
     """The caller holds the data directory's lock."""
+    data_dir, _, environment, log, clock, _ = surroundings
 
     def child(settings: ModelSettings) -> LocalServer:
         return LocalServer(settings, log, environment)
@@ -145,7 +196,11 @@ async def assemble(
         stack.push_async_callback(client.close)
         catalog = Catalog(client, child)
         stack.push_async_callback(catalog.close)
-        assembly = Assembly(Gateway(journal, clock, catalog, toolset, log), client, read_again, environment)
+        sandbox = LocalSandbox(configuration.sandbox, data_dir, _private(configuration), environment, log)
+        stack.push_async_callback(sandbox.close)
+        gateway = Gateway(journal, clock, catalog, Disk(data_dir), log)
+        await gateway.toolbox.registry.load()
+        assembly = Assembly(gateway, client, sandbox, surroundings)
         assembly.apply(configuration)
         stack.push_async_callback(assembly.drain, 0)
         yield assembly

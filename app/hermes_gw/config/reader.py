@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from datetime import date
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -31,8 +32,11 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def read_tree(path: Path, environment: Mapping[str, str]) -> dict[str, Any]:
-    """The file's content, with `${VAR}` and `${file:PATH}` filled in."""
+def read_tree(path: Path, environment: Mapping[str, str] | None, opened: list[Path] | None = None) -> dict[str, Any]:
+    """The file's content, with `${VAR}` and `${file:PATH}` filled in, unless there is no environment.
+
+    The files that references name are added to `opened`.
+    """
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
@@ -40,9 +44,9 @@ def read_tree(path: Path, environment: Mapping[str, str]) -> dict[str, Any]:
             raise ConfigError(f"{path} is larger than 4MB.")
         if content.lstrip().startswith(b"{"):  # JSON may be indented with tabs, which YAML forbids.
             content = content.replace(b"\t", b" ")
-        tree = _Filler(path, environment).fill(yaml.load(content, _Loader), "")
+        tree = _Filler(path, environment, [] if opened is None else opened).fill(yaml.load(content, _Loader), "")
     except OSError as error:
-        raise ConfigError(f"Cannot read the configuration {path}: {error.strerror}.") from error
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = re.sub(r" (['\"])[^<'\"]{4,}\1", "", error.problem or "")
@@ -55,7 +59,7 @@ def read_tree(path: Path, environment: Mapping[str, str]) -> dict[str, Any]:
     except RecursionError:
         raise ConfigError(f"{path} is nested too deeply.") from None
     if tree is not None and not isinstance(tree, dict):
-        raise ConfigError(f"{path} must hold sections such as `models:`, not a list or a single value.")
+        raise ConfigError(f"{path} must hold keys and sections, not a list or a single value.")
     # A section whose keys are all commented out reads as null.
     return {key: value for key, value in (tree or {}).items() if value is not None}
 
@@ -82,8 +86,9 @@ def secrets_in(value: object) -> Iterator[str]:
 
 
 class _Filler:
-    def __init__(self, path: Path, environment: Mapping[str, str]) -> None:
+    def __init__(self, path: Path, environment: Mapping[str, str] | None, opened: list[Path]) -> None:
         self._path = path
+        self._opened = opened
         self._environment = environment
         self._values = 0
 
@@ -95,18 +100,21 @@ class _Filler:
             return {str(name): self.fill(item, f"{key}.{name}".lstrip(".")) for name, item in value.items()}
         if isinstance(value, list):
             return [self.fill(item, f"{key}[{index}]") for index, item in enumerate(value)]
-        if isinstance(value, str):
+        if isinstance(value, date):  # YAML reads 2030-01-31 as a date, which neither JSON nor any setting has.
+            return value.isoformat()
+        if isinstance(value, str) and self._environment is not None:
             return _REFERENCE.sub(lambda match: match[0][1:] if match[1] else self._resolve(match[2], key), value)
         return value
 
     def _resolve(self, name: str, key: str) -> str:
         if name.startswith("file:"):
             file = self._path.parent / name.removeprefix("file:")
+            self._opened.append(file)
             try:
                 return file.read_text(encoding="utf-8-sig").strip()
             except (OSError, UnicodeError) as error:
                 cause = error.strerror if isinstance(error, OSError) else "it is not text in UTF-8"
                 raise ConfigError(f"{self._path}: cannot read {file} for `{key}`: {cause}.") from None
-        if name not in self._environment:
+        if self._environment is None or name not in self._environment:
             raise ConfigError(f"{self._path}: `{key}` needs the environment variable {name}, which is not set.")
         return self._environment[name]

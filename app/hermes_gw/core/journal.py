@@ -56,7 +56,7 @@ class Record(Struct, Generic[E], gc=False):
 
 
 class Projection(Struct, frozen=True):
-    """Tables derived from one kind of stream.
+    """Tables derived from the kinds of stream that list it.
 
     `apply` is deterministic, refuses no event and reads no body: text in a table would escape erasure.
     When `schema` or `revision` changes, the tables are rebuilt from the journal at the next start.
@@ -66,6 +66,8 @@ class Projection(Struct, frozen=True):
     schema: tuple[str, ...]
     apply: Callable[[Record[Any]], Iterable[Statement]]
     revision: int = 1
+    events: tuple[type[Event], ...] = ()
+    """The only ones that `apply` needs to see; by default all."""
 
 
 class StreamKind(Struct, frozen=True):
@@ -89,6 +91,9 @@ class Journal(Protocol):
 
     def record(self, stream: str, version: int | None = None) -> Record[Any] | None:
         """One event, by default the last, without the body if that is in cold storage."""
+
+    async def bodies(self, stream: str, versions: Collection[int]) -> dict[int, bytes]:
+        """Those of these events that have one, cold or not."""
 
     def piece(self, scope: str, digest: bytes) -> bytes | None: ...
 

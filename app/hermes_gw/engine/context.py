@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Protocol, TypeVar
 from weakref import WeakKeyDictionary
@@ -11,7 +12,6 @@ from msgspec import Struct
 from hermes_gw.core.errors import StorageError
 from hermes_gw.core.identity import Identity
 from hermes_gw.core.journal import Entry
-from hermes_gw.core.tools import Toolset
 from hermes_gw.engine.live import LiveTurn
 from hermes_gw.engine.options import Options
 from hermes_gw.engine.settings import AgentSettings, TurnSettings
@@ -36,7 +36,12 @@ class Allowance(Protocol):
 
     def check_cost(self, payer: Payer, unrecorded: float = 0) -> None: ...
 
-    def check_tool_calls(self, payer: Payer, session: Session, more: int) -> None: ...
+    def check_tool_call(self, payer: Payer, session: Session) -> None: ...
+
+    async def check_storage(self, user: str) -> None: ...
+
+    def parked(self, session_id: str) -> AbstractContextManager[None]:
+        """Within it, the session holds no slot."""
 
 
 class Scratch:
@@ -54,7 +59,6 @@ class Scratch:
 class Services(Struct, frozen=True):
     sessions: Sessions
     allowance: Allowance
-    toolset: Toolset | None
     log: Log
     metrics: Metrics
     scratches: WeakKeyDictionary[Session, Scratch]

@@ -1,7 +1,9 @@
 """A turn as it happens, for whoever listens. Nothing here is stored."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from datetime import datetime
 from types import TracebackType
 from typing import Any, Literal
 
@@ -17,7 +19,14 @@ class ToolProgress(Struct, frozen=True):
     state: Literal["started", "finished", "failed"]
 
 
-Progress = Delta | ToolProgress
+class ApprovalNeeded(Struct, frozen=True):
+    approval_id: str
+    tool: str
+    arguments: Any
+    expires_at: datetime
+
+
+Progress = Delta | ToolProgress | ApprovalNeeded
 
 
 class Stopped(Exception):
@@ -40,6 +49,9 @@ class LiveTurn:
         self._stop_reason: str | None = None
         self._interruptible: asyncio.Task[Any] | None = None
         self._interrupted = False
+        self.parked_calls = 0
+        self._limit: tuple[float, str] | None = None
+        self._timer: asyncio.TimerHandle | None = None
 
     def emit(self, progress: Progress) -> None:
         self._progress.append(progress)
@@ -113,6 +125,30 @@ class LiveTurn:
             self._stop_reason = reason
             if self._interruptible is not None:
                 self._interrupted = self._interruptible.cancel()
+
+    def limit(self, seconds: float | None, reason: str = "") -> None:
+        """Stop the turn after so long; None takes the limit away."""
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer = self._limit = None
+        if seconds:
+            loop = asyncio.get_running_loop()
+            self._timer, self._limit = loop.call_later(seconds, self.stop, reason), (loop.time() + seconds, reason)
+
+    @contextmanager
+    def parked(self) -> Iterator[None]:
+        """Waiting for a person does not count against the turn's time."""
+        loop = asyncio.get_running_loop()
+        if not self.parked_calls:
+            self._left = self._limit and (max(0.001, self._limit[0] - loop.time()), self._limit[1])
+            self.limit(None)
+        self.parked_calls += 1
+        try:
+            yield
+        finally:
+            self.parked_calls -= 1
+            if not self.parked_calls and self._left:
+                self.limit(*self._left)
 
     def __enter__(self) -> None:
         """Within this block, `stop` raises Stopped."""

@@ -1,10 +1,10 @@
 """Builds one turn's requests. The start of a prompt stays the same from turn to turn, for the provider's cache."""
 
-from collections.abc import Sequence
 from functools import lru_cache
 
 from hermes_gw.core.tools import ToolSpec
 from hermes_gw.engine.context import Job, Scratch
+from hermes_gw.engine.offers import NO_OFFER
 from hermes_gw.engine.options import Options
 from hermes_gw.engine.settings import AgentSettings
 from hermes_gw.engine.window import Scale, Window, fitted, window, window_of
@@ -23,10 +23,10 @@ def _prompt_tokens(prompt: str, counter: Counter) -> int:
     return counter.count(prompt) + PER_MESSAGE if prompt else 0
 
 
-def fixed_tokens(agent: AgentSettings, options: Options, tools: Sequence[ToolSpec], counter: Counter) -> int:
-    """What instructions and tools take."""
+def fixed_tokens(agent: AgentSettings, options: Options, counter: Counter) -> int:
+    """What the instructions and the client's own tools take."""
     own = counter.count(options.instructions) + PER_MESSAGE if options.instructions else 0
-    return _prompt_tokens(agent.prompt, counter) + own + tools_tokens(tools, counter)
+    return _prompt_tokens(agent.prompt, counter) + own + tools_tokens(options.tools, counter)
 
 
 def largest_prompt(window: int) -> int:
@@ -35,9 +35,9 @@ def largest_prompt(window: int) -> int:
 
 
 class Prompter:
-    def __init__(self, job: Job, scratch: Scratch, settings: SessionSettings, own_tools: Sequence[ToolSpec]) -> None:
+    def __init__(self, job: Job, scratch: Scratch, settings: SessionSettings) -> None:
         agent, options = job.agent, job.options
-        self.tools = [*own_tools, *options.tools]
+        self.offer = NO_OFFER
         self.trimmed = False
         self.operators = [place for place, own in ((0, options.instructions), (-2, options.tools)) if not own]
         """Which segments of a request hold the configuration's words alone."""
@@ -54,10 +54,14 @@ class Prompter:
         self._fixed: int | None = None
         self._window: tuple[object, Window] | None = None
 
+    @property
+    def tools(self) -> tuple[ToolSpec, ...]:
+        return self.offer.specs + self._job.options.tools
+
     def fixed(self, model: Model) -> int:
         if self._fixed is None:
-            self._fixed = fixed_tokens(self._job.agent, self._job.options, self.tools, model.counter)
-        return self._fixed
+            self._fixed = fixed_tokens(self._job.agent, self._job.options, model.counter)
+        return self._fixed + self.offer.tokens
 
     def window(self, model: Model) -> Window:
         session, history = self._job.session, self._job.live.history

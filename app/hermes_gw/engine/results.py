@@ -6,6 +6,7 @@ from hermes_gw.core.errors import restored
 from hermes_gw.core.messages import Message, Usage
 from hermes_gw.sessions.events import Outcome
 from hermes_gw.sessions.session import Session, Turn
+from hermes_gw.sessions.views import FileView, file_view
 
 
 class TurnResult(Struct, frozen=True):
@@ -22,6 +23,8 @@ class TurnResult(Struct, frozen=True):
     finish: str | None
     notices: tuple[str, ...]
     """What the gateway itself has to tell the user: that a quota degraded the turn, or a limit ended it."""
+    files: list[FileView]
+    """What the turn's tools made or changed, to be fetched with the caller's key."""
 
 
 def answer_of(turn: Turn) -> Message | None:
@@ -53,4 +56,9 @@ def result_of(session: Session, turn: Turn) -> TurnResult:
         ended.outcome,
         answer.finish if answer else "stopped",
         notices,
+        [file_view(session.id, path, file) for path, file in turn.files.items() if file and not _hidden(path)],
     )
+
+
+def _hidden(path: str) -> bool:
+    return any(part.startswith(".") or part == "__pycache__" for part in path.split("/"))

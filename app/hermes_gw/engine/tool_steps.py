@@ -1,152 +1,188 @@
-"""Runs the tool calls of one step. A call's start is on disk before it runs, so after a crash it is not run again."""
+"""Takes the tool calls of one step through the gate, several at once, and gives each a result in the transcript."""
 
 import asyncio
-import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from fnmatch import fnmatchcase
-from functools import partial
+from contextlib import suppress
 
 import msgspec
 
-from hermes_gw.core.errors import OverQuota
+from hermes_gw.core.errors import GatewayError, StorageError
+from hermes_gw.core.identity import Identity
 from hermes_gw.core.journal import Entry
 from hermes_gw.core.messages import Message, ToolCall, ToolResult
-from hermes_gw.core.tools import ToolContext, ToolError, ToolSpec
+from hermes_gw.core.tools import ToolError
 from hermes_gw.engine.context import Job, Services
+from hermes_gw.engine.gate import Presented, Refused, Request, Result
 from hermes_gw.engine.live import Stopped, ToolProgress
-from hermes_gw.engine.window import cut_text
+from hermes_gw.engine.offers import Offer
+from hermes_gw.engine.tool_output import abridged, as_text
+from hermes_gw.engine.toolbox import Toolbox
 from hermes_gw.models.model import Model
 from hermes_gw.models.repair import INTERRUPTED, parse_arguments
 from hermes_gw.models.sizes import message_tokens
-from hermes_gw.sessions import events as e
 from hermes_gw.sessions.editing import message_id
 
-_AT_ONCE = 8
 # Steps in a row in which no call could run, before the turn gives up.
 _MAX_FRUITLESS = 3
-
-
-def offered_tools(services: Services, job: Job) -> list[ToolSpec]:
-    """The agent's tools that the caller may use. A client's own tool of the same name takes the place of ours."""
-    if services.toolset is None or job.turn.accepted.degraded or not job.agent.tools:
-        return []
-    theirs = {tool.name for tool in job.options.tools}
-    return [
-        tool
-        for tool in services.toolset.offered(job.identity)
-        if tool.name not in theirs and any(fnmatchcase(tool.name, pattern) for pattern in job.agent.tools)
-    ]
+_INTERRUPTED = Result("interrupted", None, INTERRUPTED)
 
 
 class ToolSteps:
-    def __init__(self, services: Services, job: Job, own: Sequence[ToolSpec], notices: list[str]) -> None:
-        self._services = services
-        self._job = job
-        self._own = {tool.name for tool in own}
+    def __init__(self, services: Services, toolbox: Toolbox, job: Job, notices: list[str]) -> None:
+        self.services = services
+        self.toolbox = toolbox
+        self.job = job
+        self.notices = notices
         self._theirs = {tool.name for tool in job.options.tools}
-        self._notices = notices
-        self._last_calls: Counter[tuple[str, bytes]] = Counter()
+        self._repeats: Counter[tuple[str, bytes]] = Counter()
         self._fruitless = 0
 
     def is_ours(self, call: ToolCall) -> bool:
         """A name that nobody offered is ours to refuse, unless this is a plain call, which adds nothing of ours."""
-        return bool(self._job.agent.name) and call.name not in self._theirs
+        return bool(self.job.agent.name) and call.name not in self._theirs
 
-    async def run(self, model: Model, budget: int) -> None:
+    async def run(self, offer: Offer, model: Model, budget: int) -> None:
         """Give every call of ours in the model's last message a result. Raises Stopped at a limit."""
-        job, turn = self._job, self._job.turn
+        job, turn = self.job, self.job.turn
         assert turn.answer is not None
-        self._model, self._limit = model, min(job.limits.max_result_tokens, budget // 4)
-        calls = {n: c for n, c in enumerate(turn.answer.tool_calls) if self.is_ours(c) and n not in turn.calls_finished}
-        repeats = self._count_repeats(calls.values())
-        refusals = {n: reason for n, call in calls.items() if (reason := self._refusal(n, call, repeats))}
-        ready = {n: call for n, call in calls.items() if n not in refusals}
+        limit = min(job.limits.max_result_tokens, budget // 4)
+        calls = [
+            _ModelCall(self, offer, place, call, model, limit)
+            for place, call in enumerate(turn.answer.tool_calls)
+            if self.is_ours(call) and place not in turn.calls_finished
+        ]
+        self._repeats = Counter({call.key: self._repeats[call.key] + 1 for call in calls})
+        closed = {call: result for call in calls if (result := self._foregone(call))}
+        await self._close(closed)
+        running = [asyncio.create_task(self.toolbox.gate.call(c.request, c)) for c in calls if c not in closed]
         try:
-            if ready:
-                self._services.allowance.check_tool_calls(turn.accepted.payer, job.session, len(ready))
-        except OverQuota as error:
-            refusals, ready = refusals | dict.fromkeys(ready, f"Not run: {error.message}"), {}
-            if error.message not in self._notices:
-                self._notices.append(error.message)
-        with job.live:  # A stop that came meanwhile is heard before anything starts.
-            entries = [self._finished(n, calls[n], reason, ok=False) for n, reason in refusals.items()]
-            entries += (e.entry(e.ToolStarted(turn.id, turn.accepted.payer, call.name, n)) for n, call in ready.items())
-        await self._services.commit(job.session, lambda: entries, job.live)
-        await self._run_all(ready)
-        self._fruitless = 0 if ready else self._fruitless + 1
+            with job.live:
+                await asyncio.gather(*running)
+        except BaseException as ending:
+            for task in running:
+                task.cancel()
+            await asyncio.gather(*running, return_exceptions=True)
+            if not isinstance(ending, asyncio.CancelledError):  # A shutdown leaves them for the next start.
+                await self._close(dict.fromkeys(calls, _INTERRUPTED))
+            raise
+        self._fruitless = 0 if any(call.request.started for call in calls) else self._fruitless + 1
         if self._fruitless >= _MAX_FRUITLESS:
             raise Stopped(
                 f"The turn was ended: {_MAX_FRUITLESS} times in a row, the model asked for calls that could not be run."
             )
 
-    def _count_repeats(self, calls: Iterable[ToolCall]) -> Counter[tuple[str, bytes]]:
-        """In how many steps in a row each call has now been made."""
-        self._last_calls = Counter({key: self._last_calls[key] + 1 for key in map(_key, calls)})
-        return self._last_calls
-
-    def _refusal(self, n: int, call: ToolCall, repeats: Counter[tuple[str, bytes]]) -> str | None:
-        turn = self._job.turn
-        if n in turn.calls_started:
-            return INTERRUPTED
-        if call.name not in self._own:
-            return "Not run: there is no such tool."
-        if parse_arguments(call.arguments) is None:
-            cut = turn.answer is not None and turn.answer.finish == "length"
-            return f"Not run: the arguments {'were cut off at the output limit' if cut else 'are not a JSON object'}."
-        if repeats[_key(call)] > self._job.limits.max_repeats:
-            return "Not run: the same call was just made several times. Use its result, or answer."
+    def _foregone(self, call: "_ModelCall") -> Result | None:
+        answer = self.job.turn.answer
+        if call.request.started:  # It was running when the gateway stopped.
+            return _INTERRUPTED
+        if not isinstance(call.request.arguments, dict) and answer is not None and answer.finish == "length":
+            return Result("invalid", None, "The arguments were cut off at the output limit.")
+        if self._repeats[call.key] > self.job.limits.max_repeats:
+            return Result("repeated", None, "The same call was just made several times. Use its result, or answer.")
         return None
 
-    async def _run_all(self, ready: dict[int, ToolCall]) -> None:
-        job, slots = self._job, asyncio.Semaphore(_AT_ONCE)
-        running = {asyncio.create_task(self._run_one(n, call, slots)): n for n, call in ready.items()}
+    async def _close(self, results: "dict[_ModelCall, Result]") -> None:
+        turn = self.job.turn
+
+        def decide() -> list[Entry]:
+            entries = []
+            for call, result in results.items():
+                if call.request.call not in turn.calls_finished:
+                    call.request.started = turn.calls_started.get(call.request.call, 0)
+                    if result is _INTERRUPTED and not call.request.started:
+                        result = Result("interrupted", None, "The turn was stopped first.")
+                    entries.append(self.toolbox.gate.finished(call.request, result, Presented(call.message(result))))
+            return entries
+
+        if results:
+            await self.services.commit(self.job.session, decide, self.job.live)
+
+
+class _ModelCall:
+    """Implements the gate's `Caller`."""
+
+    def __init__(self, steps: ToolSteps, offer: Offer, place: int, call: ToolCall, model: Model, limit: int) -> None:
+        job = self._job = steps.job
+        self._steps = steps
+        self._call = call
+        self._counter = model.counter
+        self._limit = limit
+        arguments = parse_arguments(call.arguments)
+        self.key = (call.name, msgspec.json.encode(arguments, order="sorted"))
+        self._searches = offer.search is not None and call.name == offer.search.spec.name
+        tool = (
+            offer.search
+            if self._searches
+            else steps.toolbox.registry.resolve(call.name, job.identity.user, job.session.id)
+        )
+        self.request = Request(
+            job.session,
+            job.turn.id,
+            job.turn.accepted.payer,
+            job.identity,
+            "model",
+            call.name,
+            call.arguments if arguments is None else arguments,
+            tool,
+            offered=call.name in offer.names,
+            call=place,
+            started=job.turn.calls_started.get(place, 0),
+        )
+
+    async def approve(self, tool: str) -> Identity:
+        job, toolbox, accepted = self._job, self._steps.toolbox, self._job.turn.accepted
+        # Behind a shared key, or in a call that ends with its connection, nobody could see the question.
+        if job.session.created.kind != "kept" or not job.identity.personal:
+            raise Refused("unapproved", "This call needs approval, and here nobody can be asked.")
+        patience = toolbox.registry.settings.approval_timeout
+        with job.live.parked(), self._steps.services.allowance.parked(job.session.id):
+            answer = await toolbox.approvals.ask(job.session, job.turn, job.live, self.request.call, tool, patience.ms)
+        if not answer.approved:
+            raise Refused(
+                "unapproved", "The user declined this call." if answer.by else f"Nobody approved it in {patience}."
+            )
         try:
-            while running:
-                with job.live:
-                    done, _ = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
-                await self._services.commit(job.session, partial(list, [task.result() for task in done]), job.live)
-                running = {task: n for task, n in running.items() if task not in done}
-        except (Stopped, asyncio.CancelledError) as ending:
-            for task in running:
-                task.cancel()
-            outcomes = await asyncio.gather(*running, return_exceptions=True)
-            if isinstance(ending, Stopped):
-                closed = [
-                    outcome if isinstance(outcome, Entry) else self._finished(n, ready[n], INTERRUPTED, ok=False)
-                    for n, outcome in zip(running.values(), outcomes, strict=True)
-                ]
-                await self._services.commit(job.session, lambda: closed, job.live)
-            raise
+            return toolbox.identifier.again(job.identity.user, accepted.key_id, accepted.personal)
+        except GatewayError as error:
+            raise Refused("denied", error.message) from error
 
-    async def _run_one(self, n: int, call: ToolCall, slots: asyncio.Semaphore) -> Entry:
-        job, toolset = self._job, self._services.toolset
-        assert toolset is not None
-        async with slots:
-            job.live.emit(ToolProgress(call.name, "started"))
-            began, ok = time.monotonic(), False
-            try:
-                context = ToolContext(job.identity, job.session.id, job.turn.id)
-                text, ok = await toolset.call(context, call.name, parse_arguments(call.arguments) or {}), True
-            except ToolError as error:
-                text = f"Error: {error}"
-            except Exception as error:
-                self._services.log.exception("tool_crashed", error, trace_id=job.turn.id, tool=call.name)
-                text = "Error: the tool failed unexpectedly."
-        job.live.emit(ToolProgress(call.name, "finished" if ok else "failed"))
-        return self._finished(n, call, text, ok, round((time.monotonic() - began) * 1000))
+    def started(self) -> None:
+        self._job.live.emit(ToolProgress(self._call.name, "started"))
 
-    def _finished(self, n: int, call: ToolCall, text: str, ok: bool, duration_ms: int = 0) -> Entry:
-        counter = self._model.counter
-        text = self._services.log.redact(text.encode(errors="replace").decode())
-        if (tokens := counter.count(text)) > self._limit:
-            text = cut_text(text, tokens, self._limit, counter)
-        parts = (ToolResult(call.id, call.name, text, ok),)
-        message = Message("tool", parts, message_id(), self._services.sessions.clock(), message_tokens(parts, counter))
-        # A header outlives erasure, so it may not hold a name that the model made up.
-        name = call.name if call.name in self._own else ""
-        return e.entry(e.ToolFinished(self._job.turn.id, name, n, ok, duration_ms), e.Output(message))
+    async def present(self, result: Result) -> Presented:
+        job, notices = self._job, self._steps.notices
+        if self.request.started:
+            job.live.emit(ToolProgress(self._call.name, "finished" if result.outcome == "ok" else "failed"))
+        if result.outcome == "over_quota" and result.error and result.error not in notices:
+            notices.append(result.error)
+        text = self._text(result)
+        tokens = (
+            await asyncio.to_thread(self._counter.count, text) if len(text) > 100_000 else self._counter.count(text)
+        )
+        if tokens > self._limit:
+            saved_as = None
+            with suppress(ToolError, StorageError):
+                ending = "txt" if isinstance(result.value, str | None) else "json"
+                name = f".results/{job.session.version}-{self.request.call}.{ending}"
+                saved_as = await self._steps.toolbox.files.write(job.session, job.turn.id, name, text.encode())
+            value = result.value if result.error is None else text
+            text = await asyncio.to_thread(abridged, value, text, tokens, self._limit, saved_as, self._counter)
+        found = tuple(tool["name"] for tool in reversed(result.value)) if self._searches and result.value else ()
+        return Presented(self.message(result, text), found)
 
+    def _text(self, result: Result) -> str:
+        if result.error is None:
+            return as_text(result.value)
+        if result is _INTERRUPTED:
+            return result.error
+        return f"{'Error' if self.request.started else 'Not run'}: {result.error}"
 
-def _key(call: ToolCall) -> tuple[str, bytes]:
-    return call.name, msgspec.json.encode(parse_arguments(call.arguments), order="sorted")
+    def message(self, result: Result, text: str | None = None) -> Message:
+        parts = (
+            ToolResult(
+                self._call.id, self._call.name, self._text(result) if text is None else text, result.outcome == "ok"
+            ),
+        )
+        return Message(
+            "tool", parts, message_id(), self._steps.services.sessions.clock(), message_tokens(parts, self._counter)
+        )

@@ -1,16 +1,20 @@
 """Takes one turn from wherever its events have got to, to its end. Starting and resuming are the same thing."""
 
 import asyncio
+from collections.abc import Sequence
+from functools import cache
 
 from hermes_gw.core.errors import GatewayError, TooLarge
 from hermes_gw.core.journal import Entry
 from hermes_gw.core.messages import Finish, Image, Message, Part, Text
+from hermes_gw.core.units import Duration
 from hermes_gw.engine.compression import Compressor
 from hermes_gw.engine.context import Job, Scratch, Services
 from hermes_gw.engine.live import Stopped
 from hermes_gw.engine.prompt import TRIMMED, Prompter
 from hermes_gw.engine.records import call_entries
-from hermes_gw.engine.tool_steps import ToolSteps, offered_tools
+from hermes_gw.engine.tool_steps import ToolSteps
+from hermes_gw.engine.toolbox import Toolbox
 from hermes_gw.models.calls import Attempt
 from hermes_gw.models.chat import ChatCall, Sized
 from hermes_gw.models.errors import ModelError
@@ -29,6 +33,11 @@ _MAX_OVERFLOWS = 3
 _SHRINK = 0.7
 
 
+@cache
+def _too_late(limit: Duration | None) -> str:
+    return f"The turn was ended at its time limit of {limit}."
+
+
 def ending(turn: Turn, model: str | None, error: BaseException | None, notices: list[str]) -> Entry:
     accepted = turn.accepted
     if isinstance(error, GatewayError):
@@ -42,13 +51,13 @@ def ending(turn: Turn, model: str | None, error: BaseException | None, notices: 
 
 
 class TurnRun:
-    def __init__(self, services: Services, job: Job) -> None:
+    def __init__(self, services: Services, toolbox: Toolbox, job: Job) -> None:
+        self._toolbox = toolbox
         self._services = services
         self._job = job
         self._scratch = services.scratches.get(job.session) or services.scratches.setdefault(job.session, Scratch())
         self._notices = [DEGRADED] if job.turn.accepted.degraded else []
-        self._own_tools = offered_tools(services, job)
-        self._prompter = Prompter(job, self._scratch, services.sessions.settings, self._own_tools)
+        self._prompter = Prompter(job, self._scratch, services.sessions.settings)
         self._compressor: Compressor | None = None
         self._tools: ToolSteps | None = None
         # What the model has done since the last commit.
@@ -60,8 +69,7 @@ class TurnRun:
     async def run(self) -> None:
         """Whatever happens, the turn's end is stored; only a shutdown leaves it open, to be resumed."""
         job, limit = self._job, self._job.limits.timeout
-        late = f"The turn was ended at its time limit of {limit}."
-        timer = asyncio.get_running_loop().call_later(limit, job.live.stop, late) if limit else None
+        job.live.limit(limit, _too_late(limit))
         error: Exception | None = None
         try:
             await self._steps()
@@ -71,8 +79,9 @@ class TurnRun:
             self._services.log.exception("turn_crashed", fault, trace_id=job.turn.id)
             error = GatewayError(f"The gateway failed on this turn. Its log has the cause, under {job.turn.id}.")
         finally:
-            if timer is not None:
-                timer.cancel()
+            job.live.limit(None)
+        if self._prompter.tools and any(lessons.no_tools for lessons in self._scratch.lessons.values()):
+            self._services.log.warning("tools_refused", trace_id=job.turn.id, hint="set up the server's tool parser")
         if self._prompter.trimmed:
             self._notices.append(TRIMMED)
         model = self._attempts[-1].model.name if self._attempts else job.turn.model
@@ -89,7 +98,8 @@ class TurnRun:
         while True:
             if turn.answer is not None:
                 tools = self._tool_steps()
-                await tools.run(model, self._prompter.budget(model))
+                await tools.run(self._prompter.offer, model, self._prompter.budget(model))
+                self._offer_tools(self._candidates)  # A search may have found more.
                 if not all(map(tools.is_ours, turn.answer.tool_calls)):
                     return  # The rest are the client's to run.
                 if turn.steps >= job.limits.max_steps:
@@ -104,17 +114,22 @@ class TurnRun:
             await self._commit()
 
     def _tool_steps(self) -> ToolSteps:
-        self._tools = self._tools or ToolSteps(self._services, self._job, self._own_tools, self._notices)
+        self._tools = self._tools or ToolSteps(self._services, self._toolbox, self._job, self._notices)
         return self._tools
+
+    def _offer_tools(self, models: Sequence[Model]) -> None:
+        if any(model.endpoint.tools for model in models):
+            self._prompter.offer = self._toolbox.offer(self._job, max(map(self._prompter.budget, models)))
 
     async def _choose(self) -> Route:
         job, router = self._job, self._job.router
         hint, among = job.options.model or job.agent.model, job.agent.models
-        models = router.candidates("auto" if job.turn.accepted.degraded else hint, among)
+        models = self._candidates = router.candidates("auto" if job.turn.accepted.degraded else hint, among)
         if unprepared := [model.prepare() for model in models if not model.prepared]:
             together = asyncio.gather(*unprepared)
             with job.live:
                 await together
+        self._offer_tools(models)
         if job.options.constraints is None and router.is_fixed(hint) and not job.turn.accepted.degraded:
             return router.choose(Need(hint, among=among))
         window = self._prompter.window(models[0])

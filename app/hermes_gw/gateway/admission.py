@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 import time
 from collections import Counter
+from collections.abc import Iterator
 
 from cachetools import LRUCache
 
 from hermes_gw.core.errors import OverQuota, Unavailable
-from hermes_gw.gateway.caps import Caps
 from hermes_gw.core.rates import Bucket, SlidingMinute
+from hermes_gw.gateway.caps import Caps
 from hermes_gw.models.queue import Priority
 from hermes_gw.sessions.events import Payer
 from hermes_gw.sessions.session import Session
@@ -21,8 +22,17 @@ _MAX_OVER_QUOTA_PER_USER = 64
 
 
 class Admission:
+    """Implements the engine's `Allowance`."""
+
     def __init__(self, caps: Caps) -> None:
         self.caps = caps
+        self.check_cost, self.check_tool_call, self.check_storage = (
+            caps.check_cost,
+            caps.check_tool_call,
+            caps.check_storage,
+        )
+        self._parked: Counter[str] = Counter()
+        """Per session: its calls that wait for a person."""
         self.open_turns = 0
         self.queued = 0
         self._shedding = False
@@ -72,15 +82,29 @@ class Admission:
                 del turns[session_id]
                 if not turns:
                     del self._active[scope]
-        if self._shedding and self.open_turns + self.queued <= self.caps.settings.backpressure.low:
+        if self._shedding and self._load <= self.caps.settings.backpressure.low:
             self._shedding = False
         if self.queued:
             self._left.set()
             self._left.clear()
 
+    @contextlib.contextmanager
+    def parked(self, session_id: str) -> Iterator[None]:
+        self._parked[session_id] += 1
+        self._left.set()
+        self._left.clear()
+        try:
+            yield
+        finally:
+            self._parked -= Counter((session_id,))
+
+    @property
+    def _load(self) -> int:
+        return self.open_turns + self.queued - len(self._parked)
+
     def _shed(self, priority: Priority) -> None:
         """Low priority is shed from the low watermark; normal from the high one, until the load is low again."""
-        marks, load = self.caps.settings.backpressure, self.open_turns + self.queued
+        marks, load = self.caps.settings.backpressure, self._load
         self._shedding = load >= marks.high or (self._shedding and load > marks.low)
         if priority == "low":
             shed = self._shedding or load >= marks.low
@@ -111,7 +135,9 @@ class Admission:
 
     def _is_full(self, scope: tuple[str, str], session_id: str, limit: int | None) -> bool:
         turns = self._active.get(scope, ())
-        return limit is not None and len(turns) >= limit and session_id not in turns
+        if limit is None or len(turns) < limit or session_id in turns:
+            return False
+        return sum(id not in self._parked for id in turns) >= limit
 
     def _minute(self, user: str) -> SlidingMinute:
         minute = self._minutes.get(user)

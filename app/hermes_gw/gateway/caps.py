@@ -18,8 +18,6 @@ _UNLIMITED = GroupQuota()
 
 
 class Caps:
-    """Implements the engine's `Allowance`."""
-
     def __init__(self, ledger: Ledger, clock: Clock, settings: QuotaSettings) -> None:
         self._ledger = ledger
         self._clock = clock
@@ -64,12 +62,12 @@ class Caps:
             if (cap := group.max_cost_per_day) is not None:
                 check(cap, ledger.cost_of_day(kind, name, now), f"The {kind} `{name}`'s", "day", _left(now, DAY))
 
-    def check_tool_calls(self, payer: Payer, session: Session, more: int) -> None:
+    def check_tool_call(self, payer: Payer, session: Session) -> None:
         now = self._clock()
-        if (cap := self.settings.per_session.max_tool_calls) is not None and session.tool_calls + more > cap:
+        if (cap := self.settings.per_session.max_tool_calls) is not None and session.tool_calls >= cap:
             raise OverQuota(f"This session's quota of {cap:,} tool calls is used up.")
         cap = self.of_user(payer.user).max_tool_calls_per_day
-        if cap is not None and self._ledger.of_user(payer.user, "tool_calls", now - now % DAY) + more > cap:
+        if cap is not None and self._ledger.of_user(payer.user, "tool_calls", now - now % DAY) >= cap:
             raise OverQuota(f"Your quota of {cap:,} tool calls a day is used up.", retry_after=_left(now, DAY))
 
     def over_tokens(self, user: str) -> OverQuota | None:

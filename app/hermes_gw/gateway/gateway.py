@@ -3,17 +3,21 @@
 import time
 from weakref import WeakKeyDictionary
 
+from msgspec.structs import replace
+
+from hermes_gw.access.actions import Actions
 from hermes_gw.access.identify import Identifier
 from hermes_gw.access.roles import Roles
 from hermes_gw.access.users import Users
 from hermes_gw.core.errors import Conflict
 from hermes_gw.core.ids import Clock
-from hermes_gw.core.journal import Entry, Journal
-from hermes_gw.core.tools import Toolset
+from hermes_gw.core.journal import Entry, Journal, Verdict
 from hermes_gw.engine.context import Services
+from hermes_gw.engine.toolbox import Toolbox
 from hermes_gw.gateway.admission import Admission
 from hermes_gw.gateway.agents import Agents
 from hermes_gw.gateway.caps import Caps
+from hermes_gw.gateway.direct import DirectCalls
 from hermes_gw.gateway.housekeeping import Housekeeping
 from hermes_gw.gateway.intake import Intake
 from hermes_gw.gateway.lanes import Lanes
@@ -25,6 +29,7 @@ from hermes_gw.sessions.ledger import Ledger
 from hermes_gw.sessions.repository import Sessions
 from hermes_gw.sessions.session import Session
 from hermes_gw.sessions.settings import SessionSettings
+from hermes_gw.store.workspaces import Disk
 from hermes_gw.telemetry.log import Log
 from hermes_gw.telemetry.metrics import Metrics
 
@@ -32,7 +37,7 @@ from hermes_gw.telemetry.metrics import Metrics
 class Gateway:
     """It starts with default settings; the wiring gives each part its own before anything is accepted."""
 
-    def __init__(self, journal: Journal, clock: Clock, catalog: Catalog, toolset: Toolset | None, log: Log) -> None:
+    def __init__(self, journal: Journal, clock: Clock, catalog: Catalog, disk: Disk, log: Log) -> None:
         self.journal = journal
         self.catalog = catalog
         self.log = log
@@ -46,10 +51,13 @@ class Gateway:
         self.admission = Admission(self.caps)
         self.outbox = Outbox(self.sessions)
         self.agents = Agents(journal, catalog, self.identifier)
-        self.services = Services(self.sessions, self.caps, toolset, log, self.metrics, WeakKeyDictionary(), set())
-        self.lanes = Lanes(self.services, self.admission, self.outbox, self.agents.job_for)
+        self.services = Services(self.sessions, self.admission, log, self.metrics, WeakKeyDictionary(), set())
+        self.actions = Actions(journal, clock)
+        self.toolbox = Toolbox(self.services, self.users, self.identifier, self.actions, disk)
+        self.direct = DirectCalls(self.sessions, self.toolbox, self.admission)
+        self.lanes = Lanes(self.services, self.toolbox, self.admission, self.outbox, self.agents.job_for)
         self.intake = Intake(self.sessions, catalog, self.agents, self.admission, self.lanes)
-        self.housekeeping = Housekeeping(self.sessions, self.outbox, log)
+        self.housekeeping = Housekeeping(self.sessions, self.outbox, self.toolbox.files, log)
         self._wrote_at = 0.0
         for name, meaning, read in (
             ("hermes_turns_running", "Turns under way.", lambda: self.lanes.running),
@@ -69,6 +77,10 @@ class Gateway:
         if time.monotonic() - self._wrote_at > 1:
             await self.journal.check_writable()
             self._wrote_at = time.monotonic()
+
+    async def verify(self) -> Verdict:
+        verdict = await self.journal.verify()
+        return replace(verdict, problems=verdict.problems + await self.toolbox.files.damage())
 
     async def delete(self, session: Session) -> None:
         await self.lanes.stop(session, "The session was deleted.")

@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
 from hermes_gw.core.errors import StorageError
+from hermes_gw.engine.files import Files
 from hermes_gw.gateway.claims import IDEMPOTENCY, IDEMPOTENCY_HOLDS
 from hermes_gw.gateway.outbox import Outbox
 from hermes_gw.sessions.lifecycle import sweep, sweep_interval
@@ -13,21 +15,32 @@ from hermes_gw.telemetry.log import Log
 
 
 class Housekeeping:
-    def __init__(self, sessions: Sessions, outbox: Outbox, log: Log) -> None:
+    def __init__(self, sessions: Sessions, outbox: Outbox, files: Files, log: Log) -> None:
+        self.chores: list[Callable[[], Awaitable[None]]] = []
+        """Further work of each round."""
+        self._files = files
         self._sessions = sessions
         self._outbox = outbox
         self._log = log
         self._changed = asyncio.Event()
+        self._lock = asyncio.Lock()
 
     def settings_changed(self) -> None:
         self._changed.set()
 
     async def once(self) -> None:
+        async with self._lock:
+            await self._round()
+
+    async def _round(self) -> None:
         sessions = self._sessions
         await self._outbox.expire()
         await sessions.journal.expire_claims(f"{IDEMPOTENCY}/", sessions.clock() - IDEMPOTENCY_HOLDS)
+        for chore in self.chores:
+            await chore()
         for failure in await sweep(sessions):
             self._log.error("housekeeping_failed", cause=failure.message)
+        await self._files.tidy()
 
     async def run(self) -> NoReturn:
         while True:

@@ -163,7 +163,7 @@ class Intake:
         self, inbound: Inbound, agent: AgentSettings, messages: Sequence[Message], models: Sequence[Model]
     ) -> None:
         """Refusing before anything is stored leaves the session usable. Results of tools can be cut; words cannot."""
-        size = fixed_tokens(agent, inbound.options, inbound.options.tools, models[0].counter)
+        size = fixed_tokens(agent, inbound.options, models[0].counter)
         size += sum(message.tokens for message in messages if message.role != "tool")
         if size <= _FITS_ANY_MODEL and all(size <= largest_prompt(model.endpoint.window) for model in models):
             return

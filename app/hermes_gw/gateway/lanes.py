@@ -1,11 +1,13 @@
 """Runs turns: one at a time in each session, sessions side by side. A lane needs nothing but the session's events."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from typing import Any
 
 from hermes_gw.core.errors import GatewayError, StorageError, Unavailable
 from hermes_gw.engine.context import Job, Services
 from hermes_gw.engine.live import LiveTurn
+from hermes_gw.engine.toolbox import Toolbox
 from hermes_gw.engine.turn import TurnRun, ending
 from hermes_gw.gateway.admission import Admission
 from hermes_gw.gateway.outbox import Outbox
@@ -20,6 +22,7 @@ class Lanes:
     def __init__(
         self,
         services: Services,
+        toolbox: Toolbox,
         admission: Admission,
         outbox: Outbox,
         job_for: Callable[[Session, Turn, LiveTurn], Job],
@@ -27,6 +30,7 @@ class Lanes:
         self.live: dict[str, LiveTurn] = {}
         """By turn. Every turn in here has entered the admission's count."""
         self._services = services
+        self._toolbox = toolbox
         self._admission = admission
         self._outbox = outbox
         self._job_for = job_for
@@ -87,13 +91,16 @@ class Lanes:
         if self._services.background:
             await asyncio.wait(self._services.background)
 
-    async def drain(self, seconds: float) -> int:
+    async def drain(self, seconds: float, other_work: Collection[asyncio.Task[Any]]) -> int:
         """Let turns finish for so long. Those that do not stay open for the next start; their number is returned."""
         deadline = asyncio.get_running_loop().time() + seconds
-        while self._lanes and (left := deadline - asyncio.get_running_loop().time()) > 0:
-            await asyncio.wait(list(self._lanes.values()), timeout=left)
+        while (left := deadline - asyncio.get_running_loop().time()) > 0:
+            parked = sum(bool(live.parked_calls) for live in self.live.values())
+            if len(self._lanes) <= parked and not other_work:  # A person's answer is not waited for.
+                break
+            await asyncio.sleep(min(left, 0.02))
         unfinished = list(self.live.values())
-        tasks = [*self._lanes.values(), *self._services.background]
+        tasks = [*self._lanes.values(), *self._services.background, *other_work]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
@@ -132,7 +139,7 @@ class Lanes:
                 raise Unavailable("The gateway restarted during this call. Send it again.", code="interrupted")
             if turn.resumed > MAX_RESUMES:
                 raise GatewayError(f"The gateway stopped {MAX_RESUMES} times during this turn, and gave it up.")
-            run = TurnRun(services, self._job_for(session, turn, live))
+            run = TurnRun(services, self._toolbox, self._job_for(session, turn, live))
         except GatewayError as error:
             end = ending(turn, None, error, [])
             await services.commit(session, lambda: [end], live)

@@ -1,11 +1,12 @@
 """What a user does to a session besides talking in it. Each is one more version; none destroys anything."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from msgspec.structs import replace
 
 from hermes_gw.core.errors import BadInput, Conflict, NotFound
+from hermes_gw.core.files import StoredFile
 from hermes_gw.core.journal import Entry
 from hermes_gw.core.messages import File, Image, Message, Origin, Text
 from hermes_gw.sessions import events as e
@@ -26,15 +27,18 @@ def topic_of(messages: Sequence[Message]) -> str:
     return words if len(words) <= _TOPIC_LENGTH else words[: _TOPIC_LENGTH - 1] + "…"
 
 
-def check_version(session: Session, version: int) -> None:
+def check_version(session: Session, version: int | None) -> int:
+    """None is the newest."""
+    version = session.version if version is None else version
     if not 0 <= version <= session.version:
         raise BadInput(f"The session has no version {version}; its newest is {session.version}.")
+    return version
 
 
 def _check_at_rest(session: Session) -> None:
     if session.erased or session.status == "deleted":
         raise no_such_session()
-    if session.open_turns:
+    if session.open_turns or session.file_users:
         raise Conflict("A turn is running in the session. Wait for it, or stop it.", code="turn_running")
 
 
@@ -70,14 +74,22 @@ async def roll_back(sessions: Sessions, session: Session, version: int) -> None:
     await sessions.change(session, decide)
 
 
-async def fork(sessions: Sessions, parent: Session, version: int) -> Session:
+async def fork(
+    sessions: Sessions,
+    parent: Session,
+    version: int | None,
+    share_files: Callable[[Session, Session, dict[str, StoredFile]], Awaitable[None]],
+) -> Session:
     """The fork holds its own copy, so it outlives its parent."""
-    check_version(parent, version)
-    view = parent.views[version]
-    copy = e.Copy(tuple(map(_without_spend, parent.messages(version))), view.summary, view.summarised, view.shortened)
+    version = check_version(parent, version)
+    view, messages = parent.views[version], tuple(map(_without_spend, parent.messages(version)))
+    copy = e.Copy(messages, view.summary, view.summarised, view.shortened, view.files.resolved())
     created = replace(parent.created, parent=parent.id, parent_version=version)
     session = sessions.blank(created.channel)
-    await sessions.append(session, e.entry(created, parent.labels), e.entry(e.Copied(parent.id), copy))
+    if copy.files:
+        await share_files(parent, session, copy.files)
+    copied = e.Copied(parent.id, sum(file.size for file in copy.files.values()))
+    await sessions.append(session, e.entry(created, parent.labels), e.entry(copied, copy))
     return session
 
 

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from hermes_gw.core.delivery import ReplyAddress
 from hermes_gw.core.errors import StorageError
+from hermes_gw.core.files import StoredFile
 from hermes_gw.core.journal import Entry, Event, Piece, Record
 from hermes_gw.core.messages import NO_USAGE, Message, Usage
 
@@ -22,6 +23,12 @@ Status = Literal["active", "paused", "archived", "deleted"]
 Outcome = Literal["answered", "failed", "stopped"]
 Purpose = Literal["answer", "summary", "embedding"]
 Tier = Literal["shorten", "summarise", "condense"]
+ToolSource = Literal["model", "user", "plan", "system"]
+ToolOutcome = Literal[
+    "ok", "failed", "timeout", "interrupted",
+    "unknown", "unavailable", "invalid", "denied", "unapproved", "over_quota", "rate_limited", "repeated",
+]  # fmt: skip
+"""The second line holds the refusals."""
 
 
 class Body(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -126,25 +133,70 @@ class Call(Body, frozen=True):
 
 
 class ToolStarted(Event, frozen=True, tag="tool_started"):
+    """Body: Output, with the arguments. `turn` is a trace id of its own if a client made the call."""
+
     turn: str
     payer: Payer
     tool: str
     call: int
     """Its place among the calls of the model's message."""
+    version: str
+    source: ToolSource
 
 
 class ToolFinished(Event, frozen=True, tag="tool_finished"):
-    """Body: Output. A call that was refused has this event alone, and names no tool that does not exist."""
+    """Body: Output. A call that was refused has this event alone."""
 
     turn: str
+    payer: Payer
     tool: str
     call: int
-    ok: bool
+    outcome: ToolOutcome
+    version: str
+    source: ToolSource
+    started: int = 0
+    """The version of its ToolStarted."""
     duration_ms: int = 0
 
 
 class Output(Body, frozen=True):
-    message: Message
+    message: Message | None = None
+    arguments: str | None = None
+    result: str | None = None
+    """Both are masked JSON, for the audit."""
+    found: tuple[str, ...] = ()
+    """Tools that a search has brought into the prompt."""
+    name: str | None = None
+    """What was asked for, if there is no such tool."""
+
+
+class ApprovalAsked(Event, frozen=True, tag="approval_asked"):
+    turn: str
+    id: str
+    payer: Payer
+    tool: str
+    call: int
+    expires: int
+
+
+class ApprovalAnswered(Event, frozen=True, tag="approval_answered"):
+    turn: str
+    id: str
+    approved: bool
+    by: str = ""
+    """Empty when the time ran out."""
+
+
+class FilesChanged(Event, frozen=True, tag="files_changed"):
+    """Body: FileChanges. The blobs that it names are on disk before it."""
+
+    turn: str
+    bytes: int
+
+
+class FileChanges(Body, frozen=True):
+    files: dict[str, StoredFile | None]
+    """None for one that was removed."""
 
 
 class Ended(Event, frozen=True, tag="ended"):
@@ -193,6 +245,8 @@ class Copied(Event, frozen=True, tag="copied"):
     """Messages from another session, by a fork or a share."""
 
     source: str
+    bytes: int = 0
+    """Of workspace files."""
 
 
 class Copy(Body, frozen=True):
@@ -200,6 +254,7 @@ class Copy(Body, frozen=True):
     summary: Summary | None = None
     summarised: int = 0
     shortened: int = 0
+    files: dict[str, StoredFile] = {}
 
 
 class StatusChanged(Event, frozen=True, tag="status_changed"):
@@ -219,6 +274,9 @@ SessionEvent = (
     | ModelCalled
     | ToolStarted
     | ToolFinished
+    | ApprovalAsked
+    | ApprovalAnswered
+    | FilesChanged
     | Ended
     | Delivered
     | Compressed
@@ -232,7 +290,8 @@ B = TypeVar("B", bound=Body)
 
 _encode = msgspec.msgpack.Encoder().encode
 _DECODERS: dict[type, Callable[[bytes], Any]] = {
-    kind: msgspec.msgpack.Decoder(kind).decode for kind in (Labels, Input, Call, Output, Ending, Summary, Copy)
+    kind: msgspec.msgpack.Decoder(kind).decode
+    for kind in (Labels, Input, Call, Output, Ending, Summary, Copy, FileChanges)
 }
 
 

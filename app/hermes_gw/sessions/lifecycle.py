@@ -62,7 +62,11 @@ async def _step(sessions: Sessions, id: str, event: e.SessionEvent, still_due: C
     session = await sessions.load(id)
 
     def decide() -> list[Entry]:
-        return [e.entry(event)] if not session.erased and not session.open_turns and still_due(session) else []
+        return (
+            [e.entry(event)]
+            if not (session.erased or session.open_turns or session.file_users) and still_due(session)
+            else []
+        )
 
     await sessions.change(session, decide)
     sessions.cool(session)

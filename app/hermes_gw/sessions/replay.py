@@ -60,6 +60,9 @@ def _spans(records: Sequence[Record[Any]]) -> list[Span]:
                 kind, name, start, duration = "queue", "waiting", first.at, record.at - first.at
             case e.ModelCalled():
                 kind, name, start, duration = "model", event.model, event.began, event.duration_ms
+            case e.ApprovalAnswered():
+                asked = next(r.at for r in records if isinstance(r.event, e.ApprovalAsked) and r.event.id == event.id)
+                kind, name, start, duration = "approval", "waiting", asked, record.at - asked
             case e.ToolFinished():
                 kind, name, start, duration = "tool", event.tool, record.at - event.duration_ms, event.duration_ms
             case _:

@@ -66,14 +66,18 @@ class Sessions:
                 await self._catch_up(session)
         return session
 
-    async def owned(self, identity: Identity, id: str, *, deleted_too: bool = False) -> Session:
+    async def owned(
+        self, identity: Identity, id: str, *, deleted_too: bool = False, calls_too: bool = False
+    ) -> Session:
         """Another user's session is not even loaded, so that neither the reply nor its timing shows that it exists."""
         session = self._hot.get(id)
         owner: str | None
         if session is not None:
             owner = session.created.user
         else:
-            rows = self.journal.lookup("SELECT user FROM sessions WHERE id = ? AND kind = 'kept'", (id,))
+            rows = self.journal.lookup(
+                "SELECT user FROM sessions WHERE id = ? AND (kind = 'kept' OR ?)", (id, calls_too)
+            )
             owner = rows[0][0] if rows else None
         if owner is None or not (owner == identity.user or identity.operator):
             raise no_such_session()
@@ -107,7 +111,7 @@ class Sessions:
         weight, size = _weight(session) if session.version else 0, 0
         for record in records:
             session.apply(record)
-            size += record.size
+            size += record.size + getattr(record.event, "bytes", 0)
         if size and not session.erased:
             self.on_growth(session.created.user, size)
         if _weight(session) != weight or session.erased:
@@ -122,6 +126,17 @@ class Sessions:
             (SELECT count(*) FROM turns WHERE open)"""
         sessions, turns = (await self.journal.query(sql))[0]
         return sessions, turns
+
+    def exists(self, id: str) -> bool:
+        """Also while it is being made."""
+        session = self._live.get(id)
+        if session is not None and not session.version:
+            return True
+        return bool(self.journal.lookup("SELECT 1 FROM sessions WHERE id = ?", (id,)))
+
+    def uses_files(self, id: str) -> bool:
+        session = self._live.get(id)
+        return session is not None and session.file_users > 0
 
     def cool(self, session: Session) -> None:
         self._hot.pop(session.id, None)

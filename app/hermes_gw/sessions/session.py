@@ -1,19 +1,24 @@
 """A session as its events fold. `apply` is the only thing that changes one, and it does no I/O."""
 
 import asyncio
-from typing import assert_never
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, assert_never
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from hermes_gw.core.files import StoredFile
 from hermes_gw.core.journal import Record
 from hermes_gw.core.messages import NO_USAGE, Message, Usage, add_costs
 from hermes_gw.sessions import events as e
 from hermes_gw.sessions.events import body_of
-from hermes_gw.sessions.transcript import Transcript, View
+from hermes_gw.sessions.transcript import FileSet, Transcript, View
 
 # What a folded event weighs in memory beyond its body, for the cache's bound.
 _EVENT_OVERHEAD = 500
+_FOUND_TOOLS = 20
+_NOTHING: Mapping[Any, Any] = MappingProxyType({})
 _EMPTY = View()
 _NO_LABELS = e.Labels()
 _NO_ENDING = e.Ending()
@@ -34,9 +39,13 @@ class Turn(Struct, eq=False):
     """The model's latest message."""
     steps: int = 0
     resumed: int = 0
-    calls_started: tuple[int, ...] = ()
-    """Places among the calls of `answer`, as are `calls_finished`."""
+    calls_started: Mapping[int, int] = _NOTHING
+    """The version of each ToolStarted, by its place among the calls of `answer`. The next two go by place too."""
     calls_finished: tuple[int, ...] = ()
+    approvals: Mapping[int, e.ApprovalAsked] = _NOTHING
+    answers: Mapping[str, e.ApprovalAnswered] = _NOTHING
+    files: Mapping[str, StoredFile | None] = _NOTHING
+    """What its tools have changed."""
     ended: e.Ended | None = None
     ending: e.Ending = _NO_ENDING
     version: int = 0
@@ -72,7 +81,10 @@ class Session:
         self.important = False
         self.usage = NO_USAGE
         self.cost_usd: float | None = None
-        self.tool_calls = 0
+        self.calls_of: dict[str, int] = {}
+        """By tool."""
+        self.file_users = 0
+        """Calls that are working in the workspace now."""
         self.rollbacks = 0
         self.has_copies = False
         self.agent_spoke = False
@@ -90,6 +102,12 @@ class Session:
         """By version."""
         self.turns: dict[str, Turn] = {}
         self.last_prompt: list[bytes] = []
+        self.found_tools: tuple[str, ...] = ()
+        self.every_file: set[StoredFile] = set()
+
+    @property
+    def tool_calls(self) -> int:
+        return sum(self.calls_of.values())
 
     def messages(self, version: int | None = None) -> list[Message]:
         return self.transcript.messages(self.view if version is None else self.views[version])
@@ -123,12 +141,14 @@ class Session:
                 self._show(*self.turns[event.turn].input.messages)
             case e.Resumed():
                 self.turns[event.turn].resumed += 1
-            case e.ToolStarted():
-                self.turns[event.turn].calls_started += (event.call,)
-                self.tool_calls += 1
-            case e.ToolFinished():
-                self.turns[event.turn].calls_finished += (event.call,)
-                self._show(body_of(record, e.Output).message)
+            case e.ToolStarted() | e.ToolFinished() | e.FilesChanged():
+                self._tool_worked(event, record)
+            case e.ApprovalAsked():
+                turn = self.turns[event.turn]
+                turn.approvals = {**turn.approvals, event.call: event}
+            case e.ApprovalAnswered():
+                turn = self.turns[event.turn]
+                turn.answers = {**turn.answers, event.id: event}
             case e.Compressed(tier="shorten"):
                 self.view = replace(self.view, shortened=event.position)
             case e.Compressed():
@@ -137,7 +157,7 @@ class Session:
                 self.view, self.anchor, self.active_at = self.views[event.to], None, record.at
                 self.rollbacks += 1
             case e.Copied():
-                self._copied(body_of(record, e.Copy))
+                self._copied(body_of(record, e.Copy), record.version)
                 self.active_at = record.at
             case e.StatusChanged():
                 self.status, self.status_at = event.status, record.at
@@ -161,7 +181,36 @@ class Session:
         if record.body:
             self.labels, self.labels_version = body_of(record, e.Labels), record.version
 
-    def _copied(self, copy: e.Copy) -> None:
+    def _change_files(self, changes: Mapping[str, StoredFile | None], version: int) -> None:
+        self.view = replace(self.view, files=FileSet(version, changes, self.view.files))
+        self.every_file.update(filter(None, changes.values()))
+
+    def _tool_worked(
+        self, event: e.ToolStarted | e.ToolFinished | e.FilesChanged, record: Record[e.SessionEvent]
+    ) -> None:
+        turn, self.active_at = self.turns.get(event.turn), record.at
+        if self.erased:
+            return
+        if isinstance(event, e.FilesChanged):
+            changes = body_of(record, e.FileChanges).files
+            self._change_files(changes, record.version)
+            if turn is not None:
+                turn.files = {**turn.files, **changes}
+        elif isinstance(event, e.ToolStarted):
+            self.calls_of[event.tool] = self.calls_of.get(event.tool, 0) + 1
+            if turn is not None:
+                turn.calls_started = {**turn.calls_started, event.call: record.version}
+        elif turn is not None:
+            output = body_of(record, e.Output)
+            turn.calls_finished += (event.call,)
+            self._show(*filter(None, [output.message]))
+            if output.found:
+                earlier = (name for name in self.found_tools if name not in output.found)
+                self.found_tools = (*earlier, *output.found)[-_FOUND_TOOLS:]
+
+    def _copied(self, copy: e.Copy, version: int) -> None:
+        if copy.files:
+            self._change_files(copy.files, version)
         self.has_copies = True
         self._show(*copy.messages)
         if copy.summary or copy.shortened:
@@ -185,7 +234,8 @@ class Session:
             self.view = replace(self.view, unreasoned=self.view.length)
         if call.message is not None:
             self._show(call.message)
-            turn.answer, turn.calls_started, turn.calls_finished = call.message, (), ()
+            turn.answer, turn.calls_finished = call.message, ()
+            turn.calls_started = turn.approvals = _NOTHING
             turn.steps += 1
             if not event.estimated:
                 self.anchor = Anchor(event.model, event.usage.prompt, event.counted)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from hermes_gw.core.ids import DAY, HOUR
-from hermes_gw.core.journal import Projection, Record, Statement, StreamKind
+from hermes_gw.core.journal import Projection, Record, Statement
 from hermes_gw.core.messages import NO_USAGE, Usage
 from hermes_gw.sessions import events as e
 
@@ -23,6 +23,8 @@ def _sessions(record: Record[e.SessionEvent]) -> Iterator[Statement]:
         case e.Ended():
             yield _ACTIVE, (version, size, at, id)
             yield "UPDATE turns SET open = 0 WHERE id = ?", (event.turn,)
+            if event.outcome != "answered":
+                yield "DELETE FROM approvals WHERE turn = ?", (event.turn,)
             if to := event.deliver:
                 yield (
                     "INSERT OR REPLACE INTO outbox VALUES (?, ?, ?, ?, ?, ?)",
@@ -31,8 +33,24 @@ def _sessions(record: Record[e.SessionEvent]) -> Iterator[Statement]:
         case e.Created():
             row = (id, event.user, event.agent, event.channel, event.kind, at, at, at, size, 1 if size else 0)
             yield "INSERT OR REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, 'active', 1, ?, ?, ?, ?, ?)", row
-        case e.RolledBack() | e.Copied():
+        case e.RolledBack() | e.ToolStarted():
             yield _ACTIVE, (version, size, at, id)
+        case e.ToolFinished():
+            yield _ACTIVE, (version, size, at, id)
+            yield "DELETE FROM approvals WHERE turn = ? AND call = ?", (event.turn, event.call)
+        case e.Copied() | e.FilesChanged():
+            yield _ACTIVE, (version, size + event.bytes, at, id)
+            if event.bytes:
+                yield "INSERT OR IGNORE INTO with_files VALUES (?)", (id,)
+        case e.ApprovalAsked():
+            yield _PLAIN, (version, size, id)
+            yield (
+                "INSERT OR REPLACE INTO approvals VALUES (?, ?, ?, ?, ?)",
+                (event.id, id, event.turn, event.call, event.payer.user),
+            )
+        case e.ApprovalAnswered():
+            yield _PLAIN, (version, size, id)
+            yield "DELETE FROM approvals WHERE id = ?", (event.id,)
         case e.Labelled():
             yield _LABELS, (version, size, version, id)
         case e.StatusChanged():
@@ -43,6 +61,7 @@ def _sessions(record: Record[e.SessionEvent]) -> Iterator[Statement]:
         case e.Erased():
             yield "DELETE FROM sessions WHERE id = ?", (id,)
             yield "DELETE FROM outbox WHERE session = ?", (id,)
+            yield "DELETE FROM with_files WHERE session = ?", (id,)
         case _:
             yield _PLAIN, (version, size, id)
 
@@ -89,6 +108,9 @@ SESSIONS = Projection(
             channel TEXT, chat TEXT, at INTEGER, version INTEGER, session TEXT, turn TEXT,
             PRIMARY KEY (session, turn)) WITHOUT ROWID""",
         "CREATE INDEX outbox_by_chat ON outbox (channel, chat, at, version)",
+        "CREATE TABLE approvals (id TEXT PRIMARY KEY, session TEXT, turn TEXT, call INTEGER, user TEXT) WITHOUT ROWID",
+        "CREATE INDEX approvals_by_turn ON approvals (turn)",
+        "CREATE TABLE with_files (session TEXT PRIMARY KEY) WITHOUT ROWID",
     ),
     _sessions,
 )
@@ -106,6 +128,5 @@ SPEND = Projection(
             day INTEGER, agent TEXT, channel TEXT, cost REAL, PRIMARY KEY (day, agent, channel)) WITHOUT ROWID""",
     ),
     _spend,
+    events=(e.ModelCalled, e.Ended, e.ToolStarted),
 )
-
-STREAMS = StreamKind(e.PREFIX, e.SessionEvent, (SESSIONS, SPEND))

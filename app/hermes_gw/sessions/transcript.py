@@ -4,13 +4,31 @@ Each message is held once and points at the one before it, so a version is a pos
 nothing, and reading the newest messages does not depend on how many precede them.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from hermes_gw.core.files import StoredFile
 from hermes_gw.core.messages import Message
 from hermes_gw.sessions.events import Summary
+
+
+class FileSet(Struct, frozen=True):
+    """A workspace as the changes that led to it, so that each version costs only what changed."""
+
+    version: int = 0
+    changes: Mapping[str, StoredFile | None] = {}
+    before: "FileSet | None" = None
+
+    def resolved(self) -> dict[str, StoredFile]:
+        files: dict[str, StoredFile | None] = {}
+        step: FileSet | None = self
+        while step is not None:
+            for path, file in step.changes.items():
+                files.setdefault(path, file)
+            step = step.before
+        return {path: file for path, file in files.items() if file is not None}
 
 
 class View(Struct, frozen=True, gc=False):
@@ -25,6 +43,7 @@ class View(Struct, frozen=True, gc=False):
     """Tool results before this position are in the prompt in short form."""
     unreasoned: int = 0
     """Reasoning before this position was rejected by a provider, and is sent no more."""
+    files: FileSet = FileSet()
 
 
 class Transcript:

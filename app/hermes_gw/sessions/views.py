@@ -2,10 +2,12 @@
 
 from datetime import datetime
 from typing import Any
+from urllib.parse import quote
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from hermes_gw.core.files import StoredFile
 from hermes_gw.core.ids import moment
 from hermes_gw.core.messages import Finish, Message, Origin, Part, Reasoning, Role, ToolCall, Usage
 from hermes_gw.sessions import events as e
@@ -70,6 +72,16 @@ class Change(Struct):
     details: Any
 
 
+class FileView(Struct, frozen=True):
+    path: str
+    size: int
+    url: str
+
+
+def file_view(session_id: str, path: str, file: StoredFile) -> FileView:
+    return FileView(path, file.size, f"/api/sessions/{session_id}/files/{quote(path)}")
+
+
 class Deleted(Struct):
     id: str
     version: int
@@ -88,8 +100,7 @@ def _shown(message: Message) -> MessageView:
 
 
 def show(sessions: Sessions, session: Session, version: int | None = None) -> SessionView:
-    version = session.version if version is None else version
-    check_version(session, version)
+    version = check_version(session, version)
     created, summary = session.created, session.views[version].summary
     open_turns = session.open_turns if version == session.version else []
     return SessionView(

@@ -71,6 +71,14 @@ class LocalJournal:
 
     async def read(self, stream: str, after: int = 0) -> list[Record[Any]]:
         rows = await self._fetch(self._stream_reader, f"{_EVENTS} AND version > ? ORDER BY version", (stream, after))
+        return await self._with_bodies(stream, rows)
+
+    async def bodies(self, stream: str, versions: Collection[int]) -> dict[int, bytes]:
+        sql = f"{_EVENTS} AND version IN (SELECT value FROM json_each(?))"
+        rows = await self.query(sql, (stream, msgspec.json.encode(list(versions)).decode()))
+        return {record.version: record.body for record in await self._with_bodies(stream, rows) if record.body}
+
+    async def _with_bodies(self, stream: str, rows: list[Any]) -> list[Record[Any]]:
         cold: dict[int, bytes] = {}
         if any(digest is not None and slot is None for *_, digest, slot in rows):
             packs = "SELECT data FROM packs JOIN slots ON id = slot WHERE stream = ?"

@@ -17,7 +17,7 @@ class Kinds:
     def __init__(self, kinds: Sequence[StreamKind]) -> None:
         self._decoders = {kind.prefix: msgspec.json.Decoder(kind.events) for kind in kinds}
         self._projections = {kind.prefix: kind.projections for kind in kinds}
-        self.projections = [projection for kind in kinds for projection in kind.projections]
+        self.projections = list({p.name: p for kind in kinds for p in kind.projections}.values())
 
     def projections_of(self, stream: str) -> tuple[Projection, ...]:
         return self._projections[stream.partition("/")[0]]
@@ -53,7 +53,8 @@ class Kinds:
 
     def apply(self, connection: sqlite3.Connection, record: Record[Any], only: Collection[str] | None = None) -> None:
         for projection in self.projections_of(record.stream):
-            if only is None or projection.name in only:
+            wanted = not projection.events or type(record.event) in projection.events
+            if wanted and (only is None or projection.name in only):
                 for sql, parameters in projection.apply(record):
                     connection.execute(sql, parameters)
 

@@ -40,6 +40,8 @@ class Metrics(Collector):
         self._calls = _Tally("hermes_model_calls", "Attempts to call a model.", "model", "outcome")
         self._tokens = _Tally("hermes_tokens", "Tokens used.", "model", "kind")
         self._cost = _Tally("hermes_cost_usd", "Cost of model calls with a known price.", "model")
+        self._tools = _Tally("hermes_tool_calls", "Tool calls that ran.", "tool", "outcome")
+        self._tool_seconds = _Tally("hermes_tool_seconds", "Time in tool calls.", "tool")
         self._turn_seconds = Histogram(
             "hermes_turn_seconds", "From accepting a message to its answer.", buckets=_SECONDS, registry=self._registry
         )
@@ -72,8 +74,12 @@ class Metrics(Collector):
         if cost:
             self._cost.add((model,), cost)
 
+    def tool_called(self, tool: str, outcome: str, seconds: float) -> None:
+        self._tools.add((tool, outcome))
+        self._tool_seconds.add((tool,), seconds)
+
     def collect(self) -> Iterator[Metric]:
-        for tally in (self._turns, self._calls, self._tokens, self._cost):
+        for tally in (self._turns, self._calls, self._tokens, self._cost, self._tools, self._tool_seconds):
             yield tally.family()
         for name, meaning, read in self._gauges:
             yield GaugeMetricFamily(name, meaning, read())

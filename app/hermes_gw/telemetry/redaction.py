@@ -16,6 +16,7 @@ class Redactor:
     def __init__(self) -> None:
         self._secrets: set[str] = set()
         self._pattern = re.compile(_SHAPES)
+        self._known: re.Pattern[str] | None = None
 
     def learn(self, secrets: Iterable[str]) -> None:
         """Secrets are never unlearned: a turn that began before a reload may still use the old one."""
@@ -24,6 +25,11 @@ class Redactor:
                 self._secrets |= {secret, json.dumps(secret)[1:-1]}
         longest_first = sorted(self._secrets, key=len, reverse=True)
         self._pattern = re.compile("|".join([*map(re.escape, longest_first), _SHAPES]))
+        self._known = re.compile("|".join(map(re.escape, longest_first))) if longest_first else None
+
+    def secrets(self, text: str) -> str:
+        """Only the configured ones: for a user's own data, in which whatever looks like a key must stay as it is."""
+        return self._known.sub(MASK, text) if self._known else text
 
     def __call__(self, text: str) -> str:
         return self._pattern.sub(MASK, text)

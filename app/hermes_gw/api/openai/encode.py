@@ -9,7 +9,7 @@ from hermes_gw.api.requests import error_body
 from hermes_gw.api.turns import KEEP_ALIVE
 from hermes_gw.core.errors import GatewayError
 from hermes_gw.core.messages import Reasoning, Usage
-from hermes_gw.engine.live import Progress, ToolProgress
+from hermes_gw.engine.live import ApprovalNeeded, Progress, ToolProgress
 from hermes_gw.engine.options import Options
 from hermes_gw.engine.results import TurnResult, answer_of
 from hermes_gw.engine.settings import AgentSettings
@@ -26,6 +26,10 @@ def usage(used: Usage) -> dict[str, Any]:
         "total_tokens": used.total,
         "prompt_tokens_details": {"cached_tokens": used.cached_input},
     }
+
+
+def _extras(result: TurnResult) -> dict[str, Any]:
+    return {name: value for name in ("notices", "files") if (value := getattr(result, name))}
 
 
 class Completer:
@@ -74,8 +78,13 @@ class Completer:
         ):
             message["reasoning_content"] = "".join(thoughts)
         choices = [self._choice(result) | {"message": message}]
-        notices = {"notices": result.notices} if result.notices else {}
-        return {**self._head, "object": "chat.completion", "choices": choices, "usage": usage(result.usage), **notices}
+        return {
+            **self._head,
+            "object": "chat.completion",
+            "choices": choices,
+            "usage": usage(result.usage),
+            **_extras(result),
+        }
 
     async def chunks(
         self, first: list[Progress], rest: AsyncIterator[list[Progress]], with_usage: bool
@@ -93,6 +102,8 @@ class Completer:
             for progress in batch:
                 if isinstance(progress, ToolProgress):
                     lines.append(b": tool %b %b\n\n" % (_encode(progress.tool), progress.state.encode()))
+                elif isinstance(progress, ApprovalNeeded):
+                    lines.append(b": approval %b\n\n" % progress.approval_id.encode())
                 else:
                     spoke |= progress.kind == "text"
                     lines.append(delta({"content" if progress.kind == "text" else "reasoning_content": progress.text}))
@@ -109,9 +120,7 @@ class Completer:
         last = [delta({"tool_calls": [{"index": index, **call}]}) for index, call in enumerate(self._calls())]
         if postscript := self._postscript(result, spoke):
             last.append(delta({"content": postscript}))
-        endings: list[dict[str, Any]] = [{"choices": [self._choice(result) | {"delta": {}}]}]
-        if result.notices:
-            endings[0]["notices"] = result.notices
+        endings: list[dict[str, Any]] = [{"choices": [self._choice(result) | {"delta": {}}], **_extras(result)}]
         if with_usage:
             endings.append({"choices": [], "usage": usage(result.usage)})
         yield b"".join(

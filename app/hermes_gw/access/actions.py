@@ -1,0 +1,59 @@
+"""The record of what admins do. There is a stream for each day, so that a day can be erased when its time is up."""
+
+import asyncio
+from typing import Any, ClassVar
+
+import msgspec
+
+from hermes_gw.core.errors import VersionConflict
+from hermes_gw.core.ids import DAY, Clock
+from hermes_gw.core.journal import Entry, Event, Journal
+
+PREFIX = "audit"
+SYSTEM = "system"
+
+
+class Acted(Event, frozen=True, tag="acted"):
+    """Body: its details, as JSON."""
+
+    user: str
+    action: str
+    ok: bool = True
+    source: str = "user"
+
+
+class Expired(Event, frozen=True, tag="expired"):
+    """The audit keeps nothing from before this time."""
+
+    erases: ClassVar[bool] = True
+    before: int
+
+
+ActionEvent = Acted | Expired
+
+
+class Actions:
+    def __init__(self, journal: Journal, clock: Clock) -> None:
+        self._journal = journal
+        self._clock = clock
+        self._lock = asyncio.Lock()
+        self._waiting: list[Entry] = []
+
+    async def record(self, user: str, action: str, details: dict[str, Any], *, ok: bool = True) -> None:
+        """The details hold no secret. With no user, it was the gateway itself, or a signal."""
+        event = Acted(user or SYSTEM, action, ok, "user" if user else SYSTEM)
+        self._waiting.append(Entry(event, msgspec.json.encode(details)))
+        async with self._lock:  # Whoever gets the lock writes for all who wait.
+            if entries := self._waiting[:]:
+                await self.append(self._clock() // DAY, *entries)
+                del self._waiting[: len(entries)]
+
+    async def append(self, day: int, *entries: Entry) -> None:
+        stream = f"{PREFIX}/{day}"
+        while True:
+            last = self._journal.record(stream)
+            try:
+                await self._journal.append(stream, last.version if last else 0, entries)
+                return
+            except VersionConflict:
+                continue

@@ -1,0 +1,130 @@
+"""A role's rules for single tools, and the verdict that a caller's roles give together."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from datetime import datetime
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Annotated, Any, Literal, Protocol
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import msgspec
+from msgspec import Meta, Struct
+
+from hermes_gw.core.identity import EVERYTHING
+from hermes_gw.core.units import Settings
+
+Action = Literal["allow", "ask", "deny"]
+
+_STRONGEST_FIRST: tuple[Action, ...] = ("deny", "ask", "allow")
+_HOURS = re.compile(r"([01]?\d|2[0-3]):([0-5]\d) *[-–] *([01]?\d|2[0-4]):([0-5]\d)")
+
+
+@lru_cache(1024)
+def _pattern(text: str) -> Callable[[str], object]:
+    import re2  # Its time is linear, so no argument can stall the gateway on an operator's pattern.
+
+    options = re2.Options()
+    options.dot_nl, options.log_errors = True, False
+    try:
+        matches: Callable[[str], object] = re2.compile(text, options).fullmatch
+    except re2.error as error:
+        raise ValueError(f"{text!r} is not a valid pattern") from error
+    return matches
+
+
+class Circumstances(Struct, frozen=True):
+    arguments: Mapping[str, Any]
+    calls: int
+    """Of this tool in this session, before this one."""
+    at: int
+
+
+class Rule(Settings, frozen=True):
+    """It applies when all its conditions hold."""
+
+    action: Action
+    max_calls: Annotated[int, Meta(ge=0)] | None = None
+    after_calls: Annotated[int, Meta(ge=0)] | None = None
+    arguments: dict[str, str] = {}
+    hours: str | None = None
+    timezone: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.hours is not None and not _HOURS.fullmatch(self.hours):
+            raise ValueError("`hours` must read like 09:00-17:30")
+        try:
+            self._zone()
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError("`timezone` must be a name such as Europe/Berlin") from None
+        for pattern in self.arguments.values():
+            _pattern(pattern)
+
+    def _zone(self) -> ZoneInfo | None:
+        return ZoneInfo(self.timezone) if self.timezone else None
+
+    @property
+    def conditional(self) -> bool:
+        return bool(self.arguments or self.hours) or self.max_calls is not None or self.after_calls is not None
+
+    def applies(self, now: Circumstances) -> bool:
+        if now.calls < (self.after_calls or 0) or (self.max_calls is not None and now.calls >= self.max_calls):
+            return False
+        for name, pattern in self.arguments.items():
+            value = now.arguments.get(name, "")
+            if not _pattern(pattern)(value if isinstance(value, str) else msgspec.json.encode(value).decode()):
+                return False
+        if self.hours and (span := _HOURS.fullmatch(self.hours)):
+            local = datetime.fromtimestamp(now.at / 1000, self._zone())
+            start, end, minute = (
+                int(span[1]) * 60 + int(span[2]),
+                int(span[3]) * 60 + int(span[4]),
+                local.hour * 60 + local.minute,
+            )
+            return start <= minute < end if start <= end else not end <= minute < start
+        return True
+
+
+ToolRules = dict[str, Action | Rule | tuple[Rule, ...]]
+"""By a tool's name, which may hold `*`."""
+
+
+class Role(Protocol):
+    @property
+    def permissions(self) -> Sequence[str]: ...
+
+    @property
+    def tools(self) -> ToolRules: ...
+
+
+def _rules(role: Role, tool: str) -> Iterable[Rule]:
+    for pattern, given in role.tools.items():
+        if fnmatchcase(tool, pattern):
+            yield from given if isinstance(given, tuple) else [Rule(action=given) if isinstance(given, str) else given]
+
+
+def _covers(granted: Collection[str], needed: Iterable[str]) -> bool:
+    return EVERYTHING in granted or all(permission in granted for permission in needed)
+
+
+def verdict(roles: Sequence[Role], tool: str, needed: Sequence[str], now: Circumstances) -> Action:
+    """Deny beats ask beats allow, whatever the order. Where no rule applies, permissions decide."""
+    actions: set[Action] = set()
+    granted: set[str] = set()
+    for role in roles:
+        rules = list(_rules(role, tool))
+        actions |= {rule.action for rule in rules if rule.applies(now)}
+        # "Allow if" means "only if": otherwise it would change nothing in a role that has the permission.
+        if not any(rule.action == "allow" for rule in rules):
+            granted.update(role.permissions)
+    by_rule = next((action for action in _STRONGEST_FIRST if action in actions), None)
+    return by_rule or ("allow" if _covers(granted, needed) else "deny")
+
+
+def may_ever(roles: Sequence[Role], tool: str, needed: Sequence[str]) -> bool:
+    """Whether any call could be allowed. It does not change with time or use, so the list in a prompt does not."""
+    rules = [rule for role in roles for rule in _rules(role, tool)]
+    if any(rule.action == "deny" and not rule.conditional for rule in rules):
+        return False
+    granted = {permission for role in roles for permission in role.permissions}
+    return any(rule.action != "deny" for rule in rules) or _covers(granted, needed)

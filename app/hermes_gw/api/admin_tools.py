@@ -1,0 +1,184 @@
+"""Admins' routes for the registry of tools, and for the audit."""
+
+from datetime import UTC, date, datetime
+from typing import Annotated, Any, Literal
+
+import msgspec
+from litestar import delete, get, post
+from litestar.params import FromPath, FromQuery
+from litestar.response import Stream
+from msgspec import Meta
+
+from hermes_gw.access.roles import ADMIN, AUDIT
+from hermes_gw.api.requests import ApiRequest, Body, Cursor, Limit, Page, page, position, shaped, site_of
+from hermes_gw.api.tools import ToolView, matches, shown
+from hermes_gw.core.errors import BadInput
+from hermes_gw.insight.audit import AuditEntry, AuditSum, Filter, Grouping, Kind
+from hermes_gw.tools.events import RolledOut
+from hermes_gw.tools.registry import Registry, State
+from hermes_gw.tools.rollouts import CANARY_STEPS
+from hermes_gw.tools.versions import Health, Source, Statistics, Version
+
+Members = Annotated[tuple[Annotated[str, Meta(max_length=400)], ...], Meta(min_length=1, max_length=1000)]
+
+
+class VersionView(ToolView):
+    source: Source
+    state: State
+    rollout: RolledOut | None
+    note: str | None
+    """Why it is unavailable, or was withdrawn."""
+    health: Health
+    timeout_seconds: float
+    max_calls_per_minute: int | None
+    max_concurrency: int | None
+    statistics: Statistics
+
+
+class Rollout(Body, frozen=True):
+    """With none of the last four, to all."""
+
+    version: str
+    users: Members | None = None
+    sessions: Members | None = None
+    percent: Annotated[float, Meta(gt=0, le=100)] | None = None
+    canary: bool = False
+
+    def event(self, name: str) -> RolledOut | None:
+        if sum(map(bool, (self.users, self.sessions, self.percent, self.canary))) > 1:
+            raise BadInput("Give one of `users`, `sessions`, `percent` and `canary`; with none, it goes to all.")
+        if self.users:
+            return RolledOut(name, self.version, "users", members=tuple(user.lower() for user in self.users))
+        if self.sessions:
+            return RolledOut(name, self.version, "sessions", members=self.sessions)
+        if self.canary:
+            return RolledOut(name, self.version, "canary", CANARY_STEPS[0])
+        return RolledOut(name, self.version, "percent", self.percent) if self.percent else None
+
+
+def _view(registry: Registry, version: Version) -> VersionView:
+    definition, (state, detail) = version.definition, registry.state(version)
+    return VersionView(
+        **shown(definition),
+        source=version.source,
+        state=state,
+        rollout=detail if isinstance(detail, RolledOut) else None,
+        note=detail if isinstance(detail, str) else version.tool.unavailable,
+        health=version.health,
+        timeout_seconds=float(definition.timeout or registry.settings.timeout),
+        max_calls_per_minute=definition.max_calls_per_minute,
+        max_concurrency=definition.max_concurrency,
+        statistics=version.load.statistics(),
+    )
+
+
+def _versions_of(registry: Registry, name: str) -> Page[VersionView]:
+    return Page([_view(registry, version) for version in registry.all() if version.spec.name == name], None)
+
+
+@get("/api/admin/tools", permission=ADMIN)
+async def list_versions(
+    request: ApiRequest,
+    name: FromQuery[str | None] = None,
+    tag: FromQuery[str | None] = None,
+    limit: Limit = 100,
+    cursor: Cursor = None,
+) -> Page[VersionView]:
+    """Every version of every tool, with its state, health and statistics."""
+    registry, skip = request.gateway.toolbox.registry, position(cursor)
+    found = [version for version in registry.all() if matches(version.definition, name, tag)][skip : skip + limit + 1]
+    return page([_view(registry, version) for version in found], limit, lambda view: skip + limit)
+
+
+@post("/api/admin/tools", permission=ADMIN, body=dict[str, Any])
+async def register(request: ApiRequest) -> VersionView:
+    """Add a tool, written as under `custom_tools`. A new version of one that exists starts inactive."""
+    registry = request.gateway.toolbox.registry
+    version = await registry.register(msgspec.json.encode(await request.read(dict[str, Any])))
+    await request.audit("tools.register", name=version.spec.name, version=version.definition.version)
+    return _view(registry, version)
+
+
+@delete("/api/admin/tools/{name:str}", status_code=200, permission=ADMIN)
+async def remove(request: ApiRequest, name: FromPath[str], version: FromQuery[str | None] = None) -> Page[VersionView]:
+    """Remove one version, or all that were registered through the API. The reply lists those that remain."""
+    await request.gateway.toolbox.registry.remove(name, version)
+    await request.audit("tools.remove", name=name, version=version)
+    return _versions_of(request.gateway.toolbox.registry, name)
+
+
+@post("/api/admin/tools/{name:str}/rollout", status_code=200, permission=ADMIN, body=Rollout)
+async def roll_out(request: ApiRequest, name: FromPath[str]) -> Page[VersionView]:
+    """Give a version to all, to some users or sessions, to a percentage of users, or as a canary."""
+    asked = await request.read(Rollout)
+    await request.gateway.toolbox.registry.roll_out(name, asked.version, asked.event(name))
+    await request.audit("tools.rollout", name=name, **msgspec.to_builtins(asked))
+    return _versions_of(request.gateway.toolbox.registry, name)
+
+
+@post("/api/admin/tools/{name:str}/rollback", status_code=200, permission=ADMIN)
+async def roll_back(request: ApiRequest, name: FromPath[str]) -> Page[VersionView]:
+    """End the rollout that is under way: everyone gets the active version again."""
+    await request.gateway.toolbox.registry.withdraw(name)
+    await request.audit("tools.rollback", name=name)
+    return _versions_of(request.gateway.toolbox.registry, name)
+
+
+class AuditQuery(msgspec.Struct, frozen=True):
+    """The query parameters of all three routes."""
+
+    user: str | None = None
+    tool: str | None = None
+    kind: Kind | None = None
+    source: Literal["model", "user", "plan", "system"] | None = None
+    session_id: str | None = None
+    trace_id: str | None = None
+    ok: Literal["true", "false"] | None = None
+    since: str | None = None
+    until: str | None = None
+
+
+def _time(text: str | None, name: str) -> int | None:
+    if not text:
+        return None
+    try:
+        given = datetime.fromisoformat(text)
+        return int(given.replace(tzinfo=given.tzinfo or UTC).timestamp() * 1000)
+    except (ValueError, OverflowError):
+        raise BadInput(f"`{name}` must be a date or a time such as {date(2030, 1, 31)} or 2030-01-31T08:00Z.") from None
+
+
+def _filter(request: ApiRequest) -> Filter:
+    asked = shaped({name: value for name, value in request.query_params.items() if value}, AuditQuery)
+    ok = None if asked.ok is None else asked.ok == "true"
+    times = _time(asked.since, "since"), _time(asked.until, "until")
+    return Filter(asked.user, asked.tool, asked.kind, asked.source, asked.session_id, asked.trace_id, ok, *times)
+
+
+@get("/api/admin/audit", permission=AUDIT, query=AuditQuery)
+async def audit(request: ApiRequest, limit: Limit = 100, cursor: Cursor = None) -> Page[AuditEntry]:
+    """Tool calls, refusals, approvals and admin actions, newest first."""
+    return page(
+        await site_of(request).audit.entries(_filter(request), cursor, limit + 1), limit, lambda entry: entry.id
+    )
+
+
+@get("/api/admin/audit/summary", permission=AUDIT, query=AuditQuery)
+async def audit_summary(
+    request: ApiRequest, by: FromQuery[Grouping] = "tool", limit: Limit = 100, cursor: Cursor = None
+) -> Page[AuditSum]:
+    """Calls, failures and refusals, grouped."""
+    return page(
+        await site_of(request).audit.summary(_filter(request), by, cursor or "", limit + 1), limit, lambda row: row.key
+    )
+
+
+@get("/api/admin/audit/export", permission=AUDIT, query=AuditQuery, media_type="text/csv")
+async def audit_export(request: ApiRequest, format: FromQuery[Literal["csv", "jsonl"]] = "csv") -> Stream:
+    """All matching entries as a file. The CSV is safe to open in a spreadsheet."""
+    headers = {"Content-Disposition": f'attachment; filename="audit.{format}"'}
+    media_type = "text/csv" if format == "csv" else "application/jsonl"
+    return Stream(site_of(request).audit.export(_filter(request), format), media_type=media_type, headers=headers)
+
+
+ROUTES = [list_versions, register, remove, roll_out, roll_back, audit, audit_summary, audit_export]

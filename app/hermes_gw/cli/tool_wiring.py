@@ -1,0 +1,37 @@
+"""Builds the tools that the configuration asks for."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from hermes_gw.cli.settings import Configuration
+from hermes_gw.config.reader import convert
+from hermes_gw.core.sandbox import Sandbox
+from hermes_gw.outbound.client import Client
+from hermes_gw.tools.builtin.catalog import built_in_tools
+from hermes_gw.tools.contract import Tool
+from hermes_gw.tools.custom.catalog import custom_tool
+from hermes_gw.tools.custom.settings import CustomTool
+from hermes_gw.tools.registry import Build, check_custom
+
+
+class PlannedTools(NamedTuple):
+    built_in: list[Tool]
+    custom: list[Tool]
+    build: Build
+
+
+def plan_tools(
+    configuration: Configuration, sandbox: Sandbox, client: Client, extra: Sequence[Tool] = ()
+) -> PlannedTools:
+    """It starts nothing. Raises ConfigError."""
+    surroundings = (configuration.tools, sandbox, configuration.sandbox.timeout, client)
+
+    def build(definition: bytes) -> Tool:
+        return custom_tool(convert(msgspec.json.decode(definition), CustomTool, "The tool"), *surroundings)  # type: ignore[arg-type]
+
+    built_in = [*built_in_tools(*surroundings), *extra]
+    custom = [custom_tool(definition, *surroundings) for definition in configuration.custom_tools]
+    check_custom(custom, built_in)
+    return PlannedTools(built_in, custom, build)

@@ -1,0 +1,208 @@
+"""`hermes-gw tools`, `approvals` and `audit`."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+import rich_click as click
+
+from hermes_gw.cli.client import admin, route
+from hermes_gw.cli.options import Place, common, json_flag
+from hermes_gw.cli.output import Columns, print_json, print_listing, when
+from hermes_gw.core.errors import BadInput, GatewayError
+
+_TOOLS = route("admin", "tools")
+
+
+def _state(tool: dict[str, Any]) -> str:
+    rollout = tool["rollout"]
+    if rollout is None:
+        return str(tool["state"])
+    reach = ", ".join(rollout["members"]) if "members" in rollout else f"{rollout['percent']:g}%"
+    return f"{rollout['strategy']}: {reach}"
+
+
+_COLUMNS: Columns = {
+    "name": "name",
+    "version": "version",
+    "state": _state,
+    "health": "health",
+    "calls": lambda tool: tool["statistics"]["calls"],
+    "failures": lambda tool: tool["statistics"]["failures"],
+    "mean_ms": lambda tool: tool["statistics"]["mean_ms"],
+    "p99_ms": lambda tool: tool["statistics"]["p99_ms"],
+    "note": "note",
+}
+
+
+@click.group()
+def tools() -> None:
+    """List, call, register and roll out tools."""
+
+
+@tools.command("list")
+@click.option("--name", help="A part of the name.")
+@click.option("--tag", help="A tag or a category.")
+@json_flag
+@common
+def list_tools(place: Place, name: str | None, tag: str | None, as_json: bool) -> None:
+    """List every version of every tool."""
+    with admin(place) as client:
+        print_listing(client.items(_TOOLS, name=name, tag=tag), _COLUMNS, as_json, "There are no such tools.")
+
+
+@tools.command()
+@click.argument("name")
+@click.argument("arguments", default="{}")
+@click.option("--session", metavar="ID", help="Work in this session's workspace.")
+@common
+def call(place: Place, name: str, arguments: str, session: str | None) -> None:
+    """Run a tool with ARGUMENTS in JSON, and print its result."""
+    try:
+        body = {"arguments": json.loads(arguments), "session_id": session}
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"The arguments are not valid JSON: {error}.") from None
+    with admin(place, creates=True, chats=True) as client:
+        reply = client.call("POST", route("tools", name, "call"), body)
+    if not reply["ok"]:
+        raise GatewayError(reply["error"])
+    print_json(reply["result"])
+
+
+def _change(place: Place, method: str, path: str, body: Any = None, **query: Any) -> None:
+    with admin(place, creates=True) as client:
+        reply = client.call(method, path, body, **query)
+    print_listing(reply.get("items", [reply]), _COLUMNS, False, "Removed.")
+
+
+@tools.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@common
+def register(place: Place, file: Path) -> None:
+    """Add the tool that a YAML or JSON file defines. A new version of one that exists starts inactive."""
+    from hermes_gw.config.reader import read_tree
+
+    # No reference is filled in: the definition is stored, and a secret must not be.
+    _change(place, "POST", _TOOLS, read_tree(file, None))
+
+
+@tools.command()
+@click.argument("name")
+@click.argument("version", required=False)
+@common
+def remove(place: Place, name: str, version: str | None) -> None:
+    """Remove a registered tool, or one version of it."""
+    _change(place, "DELETE", route("admin", "tools", name), version=version)
+
+
+@tools.command()
+@click.argument("name")
+@click.argument("version")
+@click.option("--user", "users", multiple=True, metavar="NAME", help="To these users; may be repeated.")
+@click.option("--session", "sessions", multiple=True, metavar="ID", help="To these sessions; may be repeated.")
+@click.option("--percent", type=float, help="To this share of users.")
+@click.option("--canary", is_flag=True, help="Step by step, and back by itself if it does worse.")
+@common
+def rollout(
+    place: Place,
+    name: str,
+    version: str,
+    users: tuple[str, ...],
+    sessions: tuple[str, ...],
+    percent: float | None,
+    canary: bool,
+) -> None:
+    """Give a version to all, or to some."""
+    body = {
+        "version": version,
+        "users": users or None,
+        "sessions": sessions or None,
+        "percent": percent,
+        "canary": canary,
+    }
+    _change(place, "POST", route("admin", "tools", name, "rollout"), body)
+
+
+@tools.command()
+@click.argument("name")
+@common
+def rollback(place: Place, name: str) -> None:
+    """End the rollout that is under way."""
+    _change(place, "POST", route("admin", "tools", name, "rollback"))
+
+
+@click.group()
+def approvals() -> None:
+    """List and answer the tool calls that wait for a person."""
+
+
+@approvals.command("list")
+@json_flag
+@common
+def list_approvals(place: Place, as_json: bool) -> None:
+    """List them, with their arguments in full."""
+    columns: Columns = {
+        "id": "id",
+        "user": "user",
+        "tool": "tool",
+        "expires": when("expires_at"),
+        "arguments": _arguments,
+    }
+    with admin(place) as client:
+        print_listing(client.items(route("approvals")), columns, as_json, "Nothing is waiting.")
+
+
+@approvals.command()
+@click.argument("id")
+@click.argument("answer", type=click.Choice(["yes", "no"], case_sensitive=False))
+@common
+def answer(place: Place, id: str, answer: str) -> None:
+    """Let a call run, or decline it."""
+    with admin(place) as client:
+        answered = client.call("POST", route("approvals", id), {"approve": answer == "yes"})
+    click.echo(f"{'Approved' if answered['approved'] else 'Declined'} {answered['tool']}.")
+
+
+def _arguments(item: dict[str, Any]) -> str:
+    return json.dumps(item["arguments"], ensure_ascii=False)
+
+
+@click.command()
+@click.option("--user", metavar="NAME")
+@click.option("--tool", metavar="NAME", help="Or an admin's action, such as keys.create.")
+@click.option("--kind", type=click.Choice(["tool", "approval", "admin"]))
+@click.option("--source", type=click.Choice(["model", "user", "plan", "system"]))
+@click.option("--session", "session_id", metavar="ID")
+@click.option("--trace", "trace_id", metavar="ID")
+@click.option("--failed", is_flag=True, help="Only failures and refusals.")
+@click.option("--since", metavar="TIME", help="A date or time in ISO form; UTC unless it says otherwise.")
+@click.option("--until", metavar="TIME")
+@click.option("--limit", type=click.IntRange(1), default=100, show_default=True, help="Of the newest entries.")
+@click.option("--by", type=click.Choice(["tool", "user", "outcome", "source", "day"]), help="Summarise.")
+@click.option("--export", type=click.Choice(["csv", "jsonl"]), help="Print all matching entries as a file.")
+@json_flag
+@common
+def audit(
+    place: Place, failed: bool, limit: int, by: str | None, export: str | None, as_json: bool, **filter: Any
+) -> None:
+    """Show tool calls, refusals and admin actions."""
+    filter["ok"] = "false" if failed else None
+    columns: Columns
+    with admin(place) as client:
+        if export:
+            with client.open("GET", route("admin", "audit", "export"), format=export, **filter) as response:
+                shutil.copyfileobj(response, sys.stdout.buffer)
+            return
+        if by:
+            items = client.items(route("admin", "audit", "summary"), by=by, **filter)
+            columns = {by: "key"} | {name: name for name in ("calls", "failures", "refusals", "mean_ms")}
+        else:
+            items = client.items(route("admin", "audit"), limit, **filter)
+            columns = {"at": when("at"), **{name: name for name in ("user", "tool", "outcome", "source")}}
+            columns |= {"arguments": lambda item: _arguments(item)[:80]}
+    print_listing(items, columns, as_json, "There are no such entries.")
+
+
+COMMANDS = [tools, approvals, audit]

@@ -1,0 +1,102 @@
+"""Asking a person before a tool runs. The question is an event, so it waits across a restart."""
+
+import asyncio
+import contextlib
+import os
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+
+from hermes_gw.access.roles import ADMIN
+from hermes_gw.core.errors import Conflict, NotFound
+from hermes_gw.core.identity import Identity
+from hermes_gw.core.ids import moment
+from hermes_gw.core.journal import Entry
+from hermes_gw.engine.live import ApprovalNeeded, LiveTurn
+from hermes_gw.models.repair import parse_arguments
+from hermes_gw.sessions import events as e
+from hermes_gw.sessions.repository import Sessions
+from hermes_gw.sessions.session import Session, Turn
+
+
+class Approval(Struct, frozen=True):
+    id: str
+    tool: str
+    arguments: Any
+    """Whole and unmasked: nobody can approve what they cannot see."""
+    user: str
+    session_id: str
+    trace_id: str
+    expires_at: datetime
+
+
+def _shown(session: Session, turn: Turn, asked: e.ApprovalAsked) -> Approval:
+    assert turn.answer is not None
+    arguments = parse_arguments(turn.answer.tool_calls[asked.call].arguments)
+    return Approval(asked.id, asked.tool, arguments, asked.payer.user, session.id, turn.id, moment(asked.expires))
+
+
+class Approvals:
+    def __init__(self, sessions: Sessions) -> None:
+        self._sessions = sessions
+        self._answered: dict[str, asyncio.Event] = {}
+
+    async def ask(
+        self, session: Session, turn: Turn, live: LiveTurn, call: int, tool: str, patience: int
+    ) -> e.ApprovalAnswered:
+        """The answer for one call of the turn's last step, however long ago it was first asked."""
+        sessions = self._sessions
+        if call not in turn.approvals:
+            expires = sessions.clock() + patience
+            question = e.ApprovalAsked(turn.id, os.urandom(12).hex(), turn.accepted.payer, tool, call, expires)
+            await sessions.append(session, e.entry(question))
+        asked = turn.approvals[call]
+        if asked.id not in turn.answers:
+            shown = _shown(session, turn, asked)
+            live.emit(ApprovalNeeded(asked.id, tool, shown.arguments, shown.expires_at))
+            self._answered[asked.id] = answered = asyncio.Event()
+            try:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(answered.wait(), (asked.expires - sessions.clock()) / 1000)
+            finally:
+                del self._answered[asked.id]
+            unanswered = e.entry(e.ApprovalAnswered(turn.id, asked.id, approved=False))
+            await sessions.change(session, lambda: [] if asked.id in turn.answers else [unanswered])
+        return turn.answers[asked.id]
+
+    async def pending(self, identity: Identity, after: str, limit: int, only: str | None = None) -> list[Approval]:
+        """The caller's own; an admin's are everyone's."""
+        sql = """SELECT id, session FROM approvals WHERE (?1 OR user = ?2) AND id > ?3 AND (?4 IS NULL OR id = ?4)
+            ORDER BY id LIMIT ?5"""
+        found: list[Approval] = []
+        for id, session_id in await self._sessions.journal.query(
+            sql, (identity.may(ADMIN), identity.user, after, only, limit)
+        ):
+            session = await self._sessions.load(session_id)
+            async with session.lock:  # The row shows a moment before its event is folded.
+                for turn in session.open_turns[:1]:
+                    found += (_shown(session, turn, asked) for asked in turn.approvals.values() if asked.id == id)
+        return found
+
+    async def answer(self, identity: Identity, id: str, approved: bool) -> Approval:
+        pending = await self.pending(identity, "", 1, only=id)
+        if not pending:
+            raise NotFound("There is no such approval, or it has been answered.")
+        approval, session = pending[0], await self._sessions.load(pending[0].session_id)
+
+        def decide() -> list[Entry]:
+            turn = session.turns.get(approval.trace_id)
+            if (
+                turn is None
+                or turn.ended
+                or id in turn.answers
+                or approval.expires_at <= moment(self._sessions.clock())
+            ):
+                raise Conflict("It is too late: the call is no longer waiting.")
+            return [e.entry(e.ApprovalAnswered(turn.id, id, approved, identity.user))]
+
+        await self._sessions.change(session, decide)
+        if answered := self._answered.get(id):
+            answered.set()
+        return approval

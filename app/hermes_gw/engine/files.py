@@ -1,0 +1,124 @@
+"""Keeps each session's workspace folder and its events in step, so that files roll back, fork and erase with it."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import TypeVar
+
+from hermes_gw.core.errors import StorageError
+from hermes_gw.core.files import StoredFile
+from hermes_gw.sessions import events as e
+from hermes_gw.sessions.repository import Sessions
+from hermes_gw.sessions.session import Session
+from hermes_gw.store.workspace import Workspace
+from hermes_gw.store.workspaces import Disk, Seen
+
+T = TypeVar("T")
+
+_IDLE_SECONDS = 3600
+_OUT_OF_STEP = -1
+
+
+async def _on_disk(work: Callable[[], T]) -> T:
+    """A thread cannot be cancelled, so a cancelled caller waits for it: else it would go on without the lock."""
+    running = asyncio.get_running_loop().run_in_executor(None, work)
+    try:
+        return await asyncio.shield(running)
+    except asyncio.CancelledError:
+        await asyncio.gather(running, return_exceptions=True)
+        raise
+    except OSError as error:
+        raise StorageError(f"Cannot use the session's files: {error.strerror}.") from error
+
+
+class _Folder:
+    workspace: Workspace
+
+    def __init__(self) -> None:
+        self.lock = asyncio.Lock()
+        self.version = _OUT_OF_STEP
+        """That of the event whose files it holds."""
+        self.files: dict[str, StoredFile] = {}
+        self.seen: Seen = {}
+        self.users = 0
+        self.used = time.monotonic()
+
+
+class Files:
+    def __init__(self, sessions: Sessions, disk: Disk) -> None:
+        self.disk = disk
+        self.capacity: int | None = None
+        self._sessions = sessions
+        self._folders: dict[str, _Folder] = {}
+
+    @asynccontextmanager
+    async def using(self, session: Session) -> AsyncIterator[Workspace]:
+        """Call `record` inside it. What is not recorded may be lost."""
+        folder = self._folders.setdefault(session.id, _Folder())
+        session.file_users += 1
+        entered = False
+        try:
+            async with folder.lock:
+                if not folder.users and folder.version != session.view.files.version:
+                    folder.version, folder.files, folder.seen = _OUT_OF_STEP, session.view.files.resolved(), {}
+                    folder.workspace = await _on_disk(lambda: self.disk.fill(session.id, folder.files, self.capacity))
+                    folder.version = session.view.files.version
+                folder.users, entered = folder.users + 1, True
+            yield folder.workspace
+        finally:
+            session.file_users -= 1
+            folder.users -= entered
+            folder.used = time.monotonic()
+
+    async def record(self, session: Session, trace_id: str) -> None:
+        """Store what has changed. Raises ToolError if the folder is over its limits; it is then made anew."""
+        folder = self._folders[session.id]
+        async with folder.lock:
+            in_step, folder.version = folder.version != _OUT_OF_STEP, _OUT_OF_STEP
+            if not in_step:
+                folder.files = session.view.files.resolved()
+            changes = await _on_disk(lambda: self.disk.changes(session.id, folder.workspace, folder.files, folder.seen))
+            if changes:
+                size = sum(file.size for file in changes.values() if file)
+                await self._sessions.append(session, e.entry(e.FilesChanged(trace_id, size), e.FileChanges(changes)))
+                folder.files = {path: file for path, file in (folder.files | changes).items() if file}
+            folder.version = session.view.files.version
+
+    async def write(self, session: Session, trace_id: str, path: str, data: bytes) -> str:
+        async with self.using(session) as workspace:
+            written = await _on_disk(lambda: workspace.write(path, data))
+            await self.record(session, trace_id)
+        return written
+
+    async def share(self, source: Session, target: Session, files: dict[str, StoredFile]) -> None:
+        await _on_disk(lambda: self.disk.share(source.id, target.id, files.values()))
+
+    async def tidy(self) -> None:
+        """Remove the blobs of sessions that are erased or never came to be, and the folders that nobody uses."""
+        blobs, folders = await _on_disk(self.disk.owners)
+        for name in blobs:
+            if not self._sessions.exists(name):
+                await _on_disk(partial(self.disk.drop_blobs, name))
+        for name in folders:
+            known = name in self._folders
+            folder = self._folders.setdefault(name, _Folder())
+            async with folder.lock:
+                wanted = known and time.monotonic() - folder.used < _IDLE_SECONDS and self._sessions.exists(name)
+                if not folder.users and not wanted:
+                    folder.version = _OUT_OF_STEP
+                    await _on_disk(partial(self.disk.drop_folder, name))
+            if not wanted and not self._sessions.uses_files(name):
+                del self._folders[name]
+
+    async def damage(self) -> list[str]:
+        problems: list[str] = []
+        for (id,) in await self._sessions.journal.query("SELECT DISTINCT session FROM with_files"):
+            try:
+                files = (await self._sessions.load(id)).every_file
+            except StorageError:
+                continue  # The journal's own check names it.
+            found: list[str] = await _on_disk(partial(list, self.disk.damage(id, list(files))))
+            problems += (f"{e.stream_of(id)}: {problem}" for problem in found)
+        return problems

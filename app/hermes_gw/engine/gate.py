@@ -1,0 +1,256 @@
+"""The one gate that every tool call passes, whoever asks for it: schema, role, approval, quota.
+
+A call's start is on disk before it runs and its result after, and a refusal is recorded too: that is the audit.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+from typing import Any, Protocol
+
+import msgspec
+from msgspec import Struct
+
+from hermes_gw.access.actions import Actions
+from hermes_gw.access.tool_rules import Action, Circumstances, verdict
+from hermes_gw.access.users import Users
+from hermes_gw.core.errors import GatewayError, OverQuota, StorageError
+from hermes_gw.core.identity import Identity
+from hermes_gw.core.journal import Entry
+from hermes_gw.core.messages import Message
+from hermes_gw.core.nesting import MAX_DEPTH, nested_deeper
+from hermes_gw.core.tools import ToolError
+from hermes_gw.engine.context import Services
+from hermes_gw.engine.files import Files
+from hermes_gw.engine.masking import masked
+from hermes_gw.sessions import events as e
+from hermes_gw.sessions.session import Session
+from hermes_gw.store.workspace import normal
+from hermes_gw.tools.contract import ToolContext
+from hermes_gw.tools.registry import Registry
+from hermes_gw.tools.versions import Version
+
+MAX_RESULT_BYTES = 32 * 1024 * 1024
+_AUDITED_ARGUMENTS, _AUDITED_RESULT = 10_000, 1000
+
+
+class Result(Struct, frozen=True):
+    outcome: e.ToolOutcome
+    value: Any = None
+    error: str | None = None
+    retry_after: float | None = None
+
+
+class Refused(Exception):
+    def __init__(self, outcome: e.ToolOutcome, reason: str, retry_after: float | None = None) -> None:
+        self.result = Result(outcome, None, reason, retry_after)
+
+
+class Presented(Struct, frozen=True):
+    """What a result adds to the transcript."""
+
+    message: Message | None = None
+    found: tuple[str, ...] = ()
+
+
+class Caller(Protocol):
+    async def approve(self, tool: str) -> Identity:
+        """Ask a person, or raise Refused. Returns the caller's rights as they are after the wait."""
+
+    async def present(self, result: Result) -> Presented: ...
+
+    def started(self) -> None: ...
+
+
+class Request(Struct):
+    session: Session
+    trace_id: str
+    payer: e.Payer
+    identity: Identity
+    source: e.ToolSource
+    name: str
+    arguments: Any
+    tool: Version | None
+    offered: bool = True
+    """False for a tool that the agent was not given, or that a degraded turn may not use."""
+    call: int = 0
+    """Its place among the calls of the model's message."""
+    started: int = 0
+    """The version of its ToolStarted event, once there is one."""
+    began: float = 0
+
+
+class Gate:
+    def __init__(self, services: Services, registry: Registry, users: Users, files: Files, actions: Actions) -> None:
+        self.registry = registry
+        self.users = users
+        self.files = files
+        self._services = services
+        self._actions = actions
+
+    async def call(self, request: Request, caller: Caller) -> Result:
+        """If it is cancelled, its end is not recorded: pass the request to `finished` then."""
+        try:
+            tool = await self._admit(request, caller)
+        except Refused as refused:
+            result = refused.result
+        else:
+            caller.started()
+            result = await self._run(request, tool)
+        ending = self.finished(request, result, await caller.present(result))
+        await self._services.commit(request.session, lambda: [ending])
+        if request.tool is not None and request.started:
+            await self._judge(request.tool)
+        return result
+
+    async def _admit(self, request: Request, caller: Caller) -> Version:
+        tool, approved = request.tool, False
+        if tool is None:
+            raise Refused("unknown", "There is no such tool.")
+        if not isinstance(request.arguments, dict):
+            raise Refused("invalid", "The arguments are not a JSON object.")
+        # Rights come first, so that a caller learns nothing of a tool that is not theirs.
+        action = self._verdict(request, tool)
+        if unavailable := tool.tool.unavailable:
+            raise Refused("unavailable", f"The tool is off: {unavailable.rstrip('.')}.")
+        if not request.offered:
+            raise Refused("denied", "That tool is not offered here.")
+        if fault := tool.fault_in_arguments(request.arguments):
+            raise Refused("invalid", f"The arguments do not meet the tool's schema: {fault}.")
+        try:
+            if tool.tool.uses_workspace:
+                await self._services.allowance.check_storage(request.payer.user)
+            while not request.started:
+                if action == "ask" and not approved:
+                    request.identity, approved = await caller.approve(tool.spec.name), True
+                action = await self._start(request, tool, approved)
+        except OverQuota as error:
+            raise Refused("over_quota", error.message, error.retry_after) from error
+        return tool
+
+    def _verdict(self, request: Request, tool: Version) -> Action:
+        arguments, name = request.arguments, tool.spec.name
+        if tool.source == "built_in" and isinstance(arguments.get("path"), str):
+            with suppress(ToolError):  # A rule on a path must hold for every spelling. The tool refuses a bad one.
+                arguments = arguments | {"path": normal(arguments["path"])}
+        now = Circumstances(arguments, request.session.calls_of.get(name, 0), self._services.sessions.clock())
+        action = verdict(self.users.roles.named(request.identity.roles), name, tool.definition.permissions, now)
+        if action == "deny":
+            raise Refused("denied", f"Your role does not allow this call of `{name}`.")
+        return action
+
+    async def _start(self, request: Request, tool: Version, approved: bool) -> Action:
+        """Counts are checked under the session's lock, so that calls made at once cannot all slip under a limit."""
+        session = request.session
+        action: Action = "allow"
+
+        def decide() -> list[Entry]:
+            nonlocal action
+            action = self._verdict(request, tool)
+            if action == "ask" and not approved:
+                return []
+            self._services.allowance.check_tool_call(request.payer, session)
+            if wait := tool.take_rate():
+                raise Refused("rate_limited", f"The tool's rate limit is reached for another {wait:.0f} s.", wait)
+            request.started, request.began = session.version + 1, time.monotonic()
+            event = e.ToolStarted(
+                request.trace_id, request.payer, tool.spec.name, request.call, tool.definition.version, request.source
+            )
+            return [e.entry(event, e.Output(arguments=self._audited(request.arguments, _AUDITED_ARGUMENTS)))]
+
+        await self._services.sessions.change(session, decide)
+        return action
+
+    async def _run(self, request: Request, tool: Version) -> Result:
+        session, log = request.session, self._services.log
+        try:
+            async with AsyncExitStack() as stack:
+                workspace = (
+                    await stack.enter_async_context(self.files.using(session)) if tool.tool.uses_workspace else None
+                )
+                result = await self._attempt(
+                    tool, ToolContext(request.identity, session.id, request.trace_id, workspace), request.arguments
+                )
+                if workspace is not None:
+                    await self.files.record(session, request.trace_id)
+        except (ToolError, StorageError) as error:
+            result = Result("failed", None, log.redact.secrets(str(error)))
+        self._services.metrics.tool_called(tool.spec.name, result.outcome, time.monotonic() - request.began)
+        return result
+
+    async def _attempt(self, tool: Version, context: ToolContext, arguments: dict[str, Any]) -> Result:
+        log, limit = self._services.log, tool.definition.timeout or self.registry.settings.timeout
+        began, deadline = None, asyncio.timeout(limit or None)
+        try:
+            async with deadline, tool.slot():
+                began = time.monotonic()
+                value = _checked(await tool.tool.run(context, arguments), log.redact.secrets)
+            if fault := tool.fault_in_result(value):
+                raise ToolError(f"The result does not meet the tool's output schema: {fault}.")
+            result = Result("ok", value)
+        except ToolError as error:
+            result = Result("failed", None, log.redact.secrets(str(error).encode(errors="replace").decode()))
+        except Exception as error:
+            if deadline.expired():
+                result = Result("timeout", None, f"The tool did not finish within {limit}.")
+            else:
+                log.exception("tool_crashed", error, trace_id=context.trace_id, tool=tool.spec.name)
+                result = Result("failed", None, "The tool failed unexpectedly.")
+        if began is not None:
+            tool.load.note(result.outcome == "ok", time.monotonic() - began)
+        return result
+
+    def finished(self, request: Request, result: Result, presented: Presented) -> Entry:
+        tool, arguments = request.tool, request.arguments
+        # A header outlives erasure, so it may not hold a name that the caller made up; the body does.
+        name, version = (tool.spec.name, tool.definition.version) if tool else ("", "")
+        duration = round(1000 * (time.monotonic() - request.began)) if request.began else 0
+        event = e.ToolFinished(
+            request.trace_id,
+            request.payer,
+            name,
+            request.call,
+            result.outcome,
+            version,
+            request.source,
+            request.started,
+            duration,
+        )
+        output = e.Output(
+            presented.message,
+            None if request.started else self._audited(arguments, _AUDITED_ARGUMENTS),
+            self._audited(result.value if result.error is None else result.error, _AUDITED_RESULT),
+            presented.found,
+            None if tool else request.name[:100],
+        )
+        return e.entry(event, output)
+
+    def _audited(self, value: Any, characters: int) -> str:
+        return masked(value, self._services.log.redact, characters)
+
+    async def _judge(self, tool: Version) -> None:
+        try:
+            if step := await self.registry.judge(tool):
+                details = msgspec.to_builtins(step)
+                self._services.log.write(
+                    "warning" if details["type"] == "withdrawn" else "info", "canary", dict(details)
+                )
+                await self._actions.record("", f"tools.{details.pop('type')}", details)
+        except GatewayError as error:  # The call itself is done and recorded; the next one judges again.
+            self._services.log.error("store_failed", cause=error.message)
+
+
+def _checked(value: Any, redact: Callable[[str], str]) -> Any:
+    """A result is JSON of bounded size and depth, with none of the configuration's secrets."""
+    try:
+        text = msgspec.json.encode(value).decode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ToolError("The tool's result is not JSON.") from error
+    if len(text) > MAX_RESULT_BYTES or nested_deeper(value, MAX_DEPTH):
+        raise ToolError(f"The tool's result is larger than 32MB, or nested more than {MAX_DEPTH} levels deep.")
+    clean = redact(text)
+    try:
+        return msgspec.json.decode(clean)
+    except msgspec.DecodeError:  # A secret of digits stood in it as a number.
+        return clean

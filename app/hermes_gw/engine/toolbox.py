@@ -1,0 +1,36 @@
+"""All that serves tool calls, joined."""
+
+from hermes_gw.access.actions import Actions
+from hermes_gw.access.identify import Identifier
+from hermes_gw.access.users import Users
+from hermes_gw.engine.approvals import Approvals
+from hermes_gw.engine.context import Job, Services
+from hermes_gw.engine.files import Files
+from hermes_gw.engine.gate import Gate
+from hermes_gw.engine.offers import NO_OFFER, Offer, Offers
+from hermes_gw.store.workspaces import Disk
+from hermes_gw.tools.registry import Registry
+
+_NONE: frozenset[str] = frozenset()
+
+
+class Toolbox:
+    def __init__(self, services: Services, users: Users, identifier: Identifier, actions: Actions, disk: Disk) -> None:
+        sessions = services.sessions
+        self.identifier = identifier
+        self.registry = Registry(sessions.journal, sessions.clock)
+        self.offers = Offers(self.registry)
+        self.files = Files(sessions, disk)
+        self.approvals = Approvals(sessions)
+        self.gate = Gate(services, self.registry, users, self.files, actions)
+        self._users = users
+
+    def offer(self, job: Job, window: int) -> Offer:
+        if job.turn.accepted.degraded or not job.agent.tools:
+            return NO_OFFER
+        theirs = frozenset(tool.name for tool in job.options.tools) if job.options.tools else _NONE
+        budget = min(self.registry.settings.max_schema_tokens, window // 4)
+        session = job.session
+        return self.offers.offer(
+            self._users.roles, job.identity, session.id, job.agent.tools, theirs, session.found_tools, budget
+        )

@@ -1,0 +1,69 @@
+"""A tool call that a client makes itself. It passes the same gate as a model's, and is recorded in a session."""
+
+import asyncio
+from typing import Any
+
+from hermes_gw.core import ids
+from hermes_gw.core.errors import Conflict, NotFound
+from hermes_gw.core.identity import Identity
+from hermes_gw.engine.gate import Presented, Refused, Request, Result
+from hermes_gw.engine.toolbox import Toolbox
+from hermes_gw.gateway.admission import Admission
+from hermes_gw.gateway.claims import CONVERSATION, Claimed, Claims, fingerprint
+from hermes_gw.sessions import events as e
+from hermes_gw.sessions.repository import Sessions
+from hermes_gw.sessions.session import Session
+
+_LABELS = e.Labels("Tool calls", ("tools",))
+
+
+class _Client:
+    """Implements the gate's `Caller`."""
+
+    async def approve(self, tool: str) -> Identity:
+        raise Refused("unapproved", f"`{tool}` needs approval, which only a turn in a conversation can ask for.")
+
+    async def present(self, result: Result) -> Presented:
+        return Presented()
+
+    def started(self) -> None:
+        pass
+
+
+class DirectCalls:
+    def __init__(self, sessions: Sessions, toolbox: Toolbox, admission: Admission) -> None:
+        self.running: set[asyncio.Task[Result]] = set()
+        self._sessions = sessions
+        self._toolbox = toolbox
+        self._admission = admission
+        self._claims = Claims(sessions.journal)
+
+    async def call(
+        self, identity: Identity, channel: str, name: str, arguments: dict[str, Any], session_id: str | None
+    ) -> tuple[Result, Request]:
+        sessions, toolbox = self._sessions, self._toolbox
+        session = await (sessions.owned(identity, session_id) if session_id else self._own_session(identity, channel))
+        if session.status == "paused":
+            raise Conflict("The session is paused. Resume it first.", code="session_paused")
+        payer = e.Payer(session.created.user, "", channel)
+        await self._admission.admit(payer, session, "normal", may_degrade=False)
+        tool = toolbox.registry.resolve(name, identity.user, session.id)
+        request = Request(session, ids.trace_id(sessions.clock()), payer, identity, "user", name, arguments, tool)
+        # A call that has begun is finished and recorded, even if its client hangs up.
+        self.running.add(task := asyncio.create_task(toolbox.gate.call(request, _Client())))
+        task.add_done_callback(self.running.discard)
+        task.add_done_callback(lambda task: self._admission.leave(payer, session.id))
+        return await asyncio.shield(task), request
+
+    async def _own_session(self, identity: Identity, channel: str) -> Session:
+        """Calls that name no session share one, so that a file written by one is there for the next."""
+        stream = f"{CONVERSATION}/{fingerprint(identity.user, 'tool calls')}"
+        async with self._claims.lock(stream):
+            named = self._claims.current(stream)
+            try:
+                return await self._sessions.owned(identity, named.event.session if named else "")
+            except NotFound:
+                session = self._sessions.blank(channel)
+                await self._claims.claim(stream, named, Claimed(session.id))
+                await self._sessions.append(session, e.entry(e.Created(identity.user, "", channel), _LABELS))
+                return session

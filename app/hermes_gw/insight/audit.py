@@ -1,0 +1,264 @@
+"""The audit: every tool call, refusal, approval and admin action, as an index over their events.
+
+An entry is as safe from change as the event that it points at. Its arguments and result lie in that event's body, so
+erasing a session leaves its entries with who, what, when and how it ended, and no text.
+"""
+
+import csv
+import io
+from collections.abc import AsyncIterator, Iterator
+from datetime import datetime
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Raw, Struct
+
+from hermes_gw.access import actions
+from hermes_gw.core.errors import BadInput
+from hermes_gw.core.ids import DAY, moment
+from hermes_gw.core.journal import Entry, Journal, Projection, Record, Statement
+from hermes_gw.sessions import events as e
+
+Kind = Literal["tool", "approval", "admin"]
+Grouping = Literal["tool", "user", "outcome", "source", "day"]
+
+_ADD = "INSERT OR REPLACE INTO audit VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+_PAGE = 500
+
+
+def _apply(record: Record[Any]) -> Iterator[Statement]:
+    event, place = record.event, (record.stream, record.version, record.at)
+    match event:
+        case e.ToolStarted():
+            yield (
+                _ADD,
+                (
+                    *place,
+                    "tool",
+                    event.payer.user,
+                    event.tool,
+                    event.version,
+                    "started",
+                    None,
+                    event.source,
+                    event.turn,
+                    None,
+                ),
+            )
+        case e.ToolFinished(started=0):
+            yield (
+                _ADD,
+                (
+                    *place,
+                    "tool",
+                    event.payer.user,
+                    event.tool,
+                    event.version,
+                    event.outcome,
+                    0,
+                    event.source,
+                    event.turn,
+                    record.version,
+                ),
+            )
+        case e.ToolFinished():
+            sql = "UPDATE audit SET outcome = ?, duration_ms = ?, finished = ? WHERE stream = ? AND version = ?"
+            yield sql, (event.outcome, event.duration_ms, record.version, record.stream, event.started)
+        case e.ApprovalAnswered() if event.by:
+            yield (
+                _ADD,
+                (
+                    *place,
+                    "approval",
+                    event.by,
+                    "approvals.answer",
+                    "",
+                    "ok" if event.approved else "declined",
+                    None,
+                    "user",
+                    event.turn,
+                    None,
+                ),
+            )
+        case actions.Acted():
+            yield (
+                _ADD,
+                (
+                    *place,
+                    "admin",
+                    event.user,
+                    event.action,
+                    "",
+                    "ok" if event.ok else "failed",
+                    None,
+                    event.source,
+                    None,
+                    None,
+                ),
+            )
+        case actions.Expired():
+            yield "DELETE FROM audit WHERE at < ?", (event.before,)
+        case _:
+            pass
+
+
+AUDIT = Projection(
+    "audit",
+    (
+        """CREATE TABLE audit (
+            stream TEXT, version INTEGER, at INTEGER, kind TEXT, user TEXT, tool TEXT, tool_version TEXT, outcome TEXT,
+            duration_ms INTEGER, source TEXT, trace TEXT, finished INTEGER, PRIMARY KEY (stream, version))
+            WITHOUT ROWID""",
+        "CREATE INDEX audit_by_time ON audit (at)",
+        "CREATE INDEX audit_by_user ON audit (user COLLATE NOCASE, at)",
+        "CREATE INDEX audit_by_tool ON audit (tool, at)",
+    ),
+    _apply,
+    events=(e.ToolStarted, e.ToolFinished, e.ApprovalAnswered, actions.Acted, actions.Expired),
+)
+
+
+class AuditEntry(Struct):
+    id: str
+    at: datetime
+    kind: Kind
+    user: str
+    session_id: str | None
+    tool: str
+    """For an admin's action, its name, such as `keys.create`."""
+    version: str | None
+    arguments: Any
+    result: Any
+    ok: bool
+    outcome: str
+    duration_ms: int | None
+    source: str
+    trace_id: str | None
+
+
+class AuditSum(Struct):
+    key: str
+    calls: int
+    failures: int
+    refusals: int
+    mean_ms: float | None
+
+
+class Filter(Struct, frozen=True):
+    user: str | None = None
+    tool: str | None = None
+    kind: Kind | None = None
+    source: str | None = None
+    session_id: str | None = None
+    trace_id: str | None = None
+    ok: bool | None = None
+    since: int | None = None
+    until: int | None = None
+
+    def where(self) -> tuple[str, list[Any]]:
+        conditions = {
+            "user = ? COLLATE NOCASE": self.user,
+            "tool = ?": self.tool,
+            "kind = ?": self.kind,
+            "source = ?": self.source,
+            "stream = ?": self.session_id and e.stream_of(self.session_id),
+            "trace = ?": self.trace_id,
+            "(outcome = 'ok') = ?": self.ok,
+            "at >= ?": self.since,
+            "at < ?": self.until,
+        }
+        given = {sql: value for sql, value in conditions.items() if value not in (None, "")}
+        return " AND ".join(given) or "1", list(given.values())
+
+
+class Audit:
+    def __init__(self, journal: Journal, recorder: actions.Actions) -> None:
+        self._journal = journal
+        self._recorder = recorder
+
+    async def entries(self, filter: Filter, before: str | None, limit: int) -> list[AuditEntry]:
+        """Newest first, from below the entry with the id `before`."""
+        where, parameters = filter.where()
+        if before:
+            at, _, place = before.partition(":")
+            stream, _, version = place.partition(":")
+            if not all(number.isascii() and number.isdigit() and len(number) < 16 for number in (at, version)):
+                raise BadInput("`cursor` must be the `next` of an earlier page.")
+            where, parameters = (
+                f"{where} AND (at, stream, version) < (?, ?, ?)",
+                [*parameters, int(at), stream, int(version)],
+            )
+        sql = f"SELECT * FROM audit WHERE {where} ORDER BY at DESC, stream DESC, version DESC LIMIT ?"
+        rows = await self._journal.query(sql, (*parameters, limit))
+        wanted: dict[str, set[int]] = {}
+        for row in rows:
+            wanted.setdefault(row[0], set()).update((row[1], row[-1] or row[1]))
+        bodies = {stream: await self._journal.bodies(stream, versions) for stream, versions in wanted.items()}
+        return [_entry(row, bodies[row[0]]) for row in rows]
+
+    async def summary(self, filter: Filter, by: Grouping, after: str, limit: int) -> list[AuditSum]:
+        where, parameters = filter.where()
+        key = "date(at / 1000, 'unixepoch')" if by == "day" else f"coalesce(nullif({by}, ''), '(unknown)')"
+        rows = await self._journal.query(
+            f"""SELECT {key} AS key, count(*), sum(outcome IN ('failed', 'timeout')),
+                sum(kind = 'tool' AND finished IS version), round(avg(iif(finished > version, duration_ms, NULL)), 1)
+                FROM audit WHERE {where} AND key > ? GROUP BY key ORDER BY key LIMIT ?""",
+            (*parameters, after, limit),
+        )
+        return [AuditSum(*row) for row in rows]
+
+    async def export(self, filter: Filter, format: Literal["csv", "jsonl"]) -> AsyncIterator[bytes]:
+        if format == "csv":
+            yield "\ufeff".encode() + _csv([AuditEntry.__struct_fields__])
+        before = None
+        while entries := await self.entries(filter, before, _PAGE):
+            before = entries[-1].id
+            if format == "csv":
+                yield _csv([[_cell(value) for value in msgspec.structs.astuple(entry)] for entry in entries])
+            else:
+                yield msgspec.json.Encoder().encode_lines(entries)
+
+    async def expire(self, before: int) -> None:
+        """Whole days go, with the details of their admin actions."""
+        sql = "SELECT DISTINCT at / ? FROM audit WHERE at < ? ORDER BY 1"
+        for (day,) in await self._journal.query(sql, (DAY, before - before % DAY)):
+            await self._recorder.append(day, Entry(actions.Expired((day + 1) * DAY)))
+
+
+def _entry(row: Any, bodies: dict[int, bytes]) -> AuditEntry:
+    stream, version, at, kind, user, tool, tool_version, outcome, duration, source, trace, finished = row
+    arguments: Any = bodies.get(version)
+    result = None
+    if kind == "tool":
+        first, last = (
+            msgspec.msgpack.decode(bodies[v], type=e.Output) if v in bodies else e.Output() for v in (version, finished)
+        )
+        arguments, result, tool = first.arguments, last.result, tool or last.name or ""
+    return AuditEntry(
+        f"{at}:{stream}:{version}",
+        moment(at),
+        kind,
+        user,
+        None if kind == "admin" else e.session_of(stream),
+        tool,
+        tool_version or None,
+        arguments and Raw(arguments),
+        result and Raw(result),
+        outcome == "ok",
+        outcome,
+        duration,
+        source,
+        trace,
+    )
+
+
+def _cell(value: Any) -> str:
+    text = "" if value is None else value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    text = text.strip('"') if isinstance(value, datetime) else text
+    # A spreadsheet would run a cell that starts like a formula.
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _csv(rows: Any) -> bytes:
+    csv.writer(out := io.StringIO()).writerows(rows)
+    return out.getvalue().encode()
