@@ -193,6 +193,10 @@ int filter_program(const Options *options) {
 void filter_shielded(const Options *options) {
     begin();
     WHEN(SYS_socket, REFUSE(EACCES), IS(0, AF_UNIX)); /* the admin socket */
+    WHEN(SYS_socketpair, REFUSE(EACCES), {1, SOCKET_KIND, SOCK_DGRAM});
+    WHEN(SYS_fcntl, REFUSE(EPERM), IS(1, F_SETOWN), IS(2, options->gateway));
+    WHEN(SYS_setpriority, REFUSE(EPERM), IS(1, options->gateway));
+    WHEN(SYS_sched_setaffinity, REFUSE(EPERM), IS(0, options->gateway));
     ALWAYS(REFUSE(ENOSYS), NR_IO_URING_SETUP);
     WHEN(SYS_prlimit64, ALLOW, IS(0, 0));
     ALWAYS(REFUSE(EPERM), SYS_prlimit64);

@@ -5,6 +5,8 @@
 #include <linux/capability.h>
 #include <linux/securebits.h>
 
+/* Far above the ranges that distributions give to users and containers, and below 2^31. */
+#define FIRST_LENT_USER 0x70000000u
 #define BIT(capability) (1u << (capability))
 
 typedef struct __user_cap_data_struct Sets[2];
@@ -19,15 +21,16 @@ bool holds(int capability) {
     return capabilities(SYS_capget, sets) == 0 && sets[0].effective & BIT(capability);
 }
 
-/* RLIMIT_NPROC does not bind root, so root's sandboxes each borrow a user id that nobody has. */
-bool can_lend_user(bool namespaces) {
+/* RLIMIT_NPROC does not bind root, so root's sandboxes each borrow a user id that nobody has. 0 if the caller
+ * is not root, or a container has taken the means away. */
+uid_t user_to_lend(bool namespaces) {
     char map[128];
     unsigned inside, outside, ids;
     read_file("/proc/self/uid_map", map, sizeof map);
     bool every_id = sscanf(map, "%u %u %u", &inside, &outside, &ids) != 3 || ids == UINT32_MAX;
-    return geteuid() == 0 && every_id && holds(CAP_SETUID) && holds(CAP_SETGID) && holds(CAP_SETPCAP) &&
-           holds(CAP_DAC_OVERRIDE) && holds(CAP_FOWNER) && holds(CAP_KILL) && holds(CAP_SYS_PTRACE) &&
-           (!namespaces || holds(CAP_SYS_ADMIN));
+    bool able = holds(CAP_SETUID) && holds(CAP_SETGID) && holds(CAP_SETPCAP) && holds(CAP_DAC_OVERRIDE) &&
+                holds(CAP_FOWNER) && holds(CAP_KILL) && holds(CAP_SYS_PTRACE) && (!namespaces || holds(CAP_SYS_ADMIN));
+    return geteuid() == 0 && every_id && able ? FIRST_LENT_USER + getpid() : 0;
 }
 
 /* With no_new_privs set, no later exec brings back what is dropped here, not even for root. */

@@ -79,7 +79,7 @@ int listen_for_proxy(void);
 
 /* identity.c */
 bool holds(int capability);
-bool can_lend_user(bool namespaces);
+uid_t user_to_lend(bool namespaces);
 void drop_privileges(uid_t lent);
 void keep_only_file_privileges(void);
 
@@ -120,6 +120,7 @@ _Noreturn void become_init(const Options *options, const Inheritance *given, int
 typedef struct {
     long long tasks, memory, unlinked;
 } Usage;
+void tree_begin(void);
 bool tree_has(pid_t pid);
 bool tree_has_group(pid_t group);
 Usage tree_usage(long long memory_limit, bool with_files);

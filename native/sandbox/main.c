@@ -43,7 +43,7 @@ static Options parse(char **arguments) {
 
 static int try_landlock(void) {
     int abi = must(landlock_abi(), "use Landlock");
-    must(prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L), "give up privileges");
+    drop_privileges(user_to_lend(false));
     landlock_enforce(landlock_rules(abi));
     filter_program(&(Options){.landlock = abi});
     return abi;
@@ -51,7 +51,7 @@ static int try_landlock(void) {
 
 static int try_seccomp(void) {
     must(access("/proc/self/stat", R_OK), "watch processes in /proc");
-    must(prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L), "give up privileges");
+    drop_privileges(0);
     filter_program(&(Options){.namespaces = 1});
     return 1;
 }

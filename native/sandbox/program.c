@@ -79,7 +79,6 @@ void become_program(const Options *options, const Inheritance *given) {
  * whole tree is gone, how the program ended. */
 void become_init(const Options *options, const Inheritance *given, int supervisor) {
     build_root(options);
-    must(sethostname("sandbox", strlen("sandbox")), "name the host");
     if (options->proxy) listen_for_proxy();
     if (options->landlock) {
         landlock_grant(given->rules, options->landlock, "/", LIST);

@@ -71,6 +71,8 @@ void shield(const Options *options) {
     int rules = landlock_rules(options->landlock);
     for (size_t i = 0; i < options->write.count; i++)
         landlock_grant(rules, options->landlock, options->write.items[i], EVERYTHING);
+    for (size_t i = 0; i < options->read.count; i++)
+        landlock_grant(rules, options->landlock, options->read.items[i], LIST);
     keep_only_file_privileges();
     landlock_enforce(rules);
     filter_shielded(options);

@@ -16,8 +16,6 @@
 #include <sys/utsname.h>
 #include <time.h>
 
-/* Far above the ranges that distributions give to users and containers, and below 2^31. */
-#define FIRST_LENT_USER 0x70000000u
 enum { LOOK_EVERY_MS = 10, SHARED_USER_ROOM = 4 };
 
 typedef struct {
@@ -30,7 +28,7 @@ static struct {
     pid_t child; /* init, or without namespaces the program */
     int init, start, rules, signals, tmpfs;
     bool own_count; /* whether RLIMIT_NPROC counts this tree alone */
-    bool lent;
+    uid_t lent;
     char *temporary, *workspace;
     long long disk;
     Stream streams[2];
@@ -88,8 +86,9 @@ static void offer_to_oom_killer(void) {
 }
 
 static void build(const Options *o) {
+    tree_begin();
     if (o->landlock) make_rules(o);
-    call.lent = can_lend_user(o->namespaces);
+    call.lent = user_to_lend(o->namespaces);
     call.own_count = call.lent || (o->namespaces && getuid() && counts_tasks_by_namespace());
     Inheritance given = {
         .start = open_channel(&call.start),
@@ -97,11 +96,11 @@ static void build(const Options *o) {
         .out = open_stream(&call.streams[0], STDOUT_FILENO),
         .errors = open_stream(&call.streams[1], STDERR_FILENO),
         .temporary = "/tmp",
-        .lent = call.lent ? FIRST_LENT_USER + getpid() : 0,
+        .lent = call.lent,
     };
     if (o->namespaces) {
         int supervisor = open_channel(&call.init);
-        if (!(call.child = fork_into_namespaces(CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS))) {
+        if (!(call.child = fork_into_namespaces(CLONE_NEWNET | CLONE_NEWIPC))) {
             close(call.init), close(call.start);
             offer_to_oom_killer();
             become_init(o, &given, supervisor);
@@ -131,6 +130,8 @@ static _Noreturn void finish(const char *report) {
 
 static _Noreturn void abandon(const char *why) {
     tree_kill();
+    call.streams[1].room = 4096;
+    copy_output(&call.streams[1]);
     finish(text("error: %s", why));
 }
 
@@ -179,11 +180,18 @@ static long long start_job(const Options *o) {
     return now() + milliseconds;
 }
 
+/* A workspace that began too large to be measured is let be, so that code can clear it. */
 static bool over_disk(long long unlinked) {
     long long used = unlinked;
     if (call.workspace) used += folder_size(call.workspace, call.disk);
     if (call.temporary) used += folder_size(call.temporary, call.disk);
     return used > call.disk && (unlinked || call.disk <= 2 * call.options->disk);
+}
+
+/* RLIMIT_FSIZE stops a file right at the limit, and the program then fails by itself. */
+static bool failed_on_full_disk(const Options *o) {
+    return exit_code(call.status) == 128 + SIGXFSZ ||
+           (call.status && call.workspace && folder_size(call.workspace, o->disk) >= o->disk);
 }
 
 /* The name of a limit that the tree as a whole has passed, if any. */
@@ -250,6 +258,6 @@ void supervise(const Options *o) {
     }
     for (size_t i = 0; i < COUNT(call.streams); i++)
         while (call.streams[i].room && copy_output(&call.streams[i])) {}
-    if (!limit && (exit_code(call.status) == 128 + SIGXFSZ || over_disk(0))) limit = "disk";
+    if (!limit && (over_disk(0) || failed_on_full_disk(o))) limit = "disk";
     finish(text("done %d %s", exit_code(call.status), limit ? limit : "none"));
 }

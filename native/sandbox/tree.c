@@ -41,13 +41,27 @@ static size_t count, room;
 
 /* A process that gets a used id gets a new inode in /proc, so the pair names an outsider for good, and it need not be
  * read again. */
+static struct {
+    pid_t pid;
+    uint32_t inode;
+} outsiders[8192];
+static DIR *all;
+
+static void note_outsider(const struct dirent *entry) {
+    pid_t pid = atoi(entry->d_name);
+    if (pid <= 0 || entry->d_ino <= 1) return; /* 1 stands for an inode that could not be made */
+    outsiders[pid % COUNT(outsiders)].pid = pid;
+    outsiders[pid % COUNT(outsiders)].inode = entry->d_ino;
+}
+
+/* Called before the tree has a member. */
+void tree_begin(void) {
+    if (!(all = opendir("/proc"))) fail("list processes");
+    for (struct dirent *entry; (entry = readdir(all));) note_outsider(entry);
+}
+
 static void find_members(void) {
-    static struct {
-        pid_t pid;
-        uint32_t inode;
-    } outsiders[4096];
-    DIR *all = opendir("/proc");
-    if (!all) fail("list processes");
+    rewinddir(all);
     count = 0;
     for (struct dirent *entry; (entry = readdir(all));) {
         pid_t pid = atoi(entry->d_name);
@@ -56,9 +70,8 @@ static void find_members(void) {
         if (count == room && !(members = realloc(members, (room += 256) * sizeof *members))) fail("allocate memory");
         Place place = place_of(pid, &members[count]);
         if (place == INSIDE) count++;
-        if (place == OUTSIDE && entry->d_ino > 1) outsiders[slot].pid = pid, outsiders[slot].inode = entry->d_ino;
+        if (place == OUTSIDE) note_outsider(entry);
     }
-    closedir(all);
 }
 
 bool tree_has_group(pid_t group) {
@@ -81,13 +94,13 @@ static pid_t living_thread(const Process *process) {
     return thread;
 }
 
-/* Adds up three fields of a file in /proc, in bytes. -1 if the first is missing. */
-static long long add_fields(pid_t pid, const char *file, const char *const names[3]) {
+/* Adds up fields of a file in /proc, in bytes. -1 if the first is missing. */
+static long long add_fields(pid_t pid, const char *file, const char *const names[]) {
     char path[48], content[8192];
     long long sum = 0;
     snprintf(path, sizeof path, "/proc/%d/%s", pid, file);
     read_file(path, content, sizeof content);
-    for (int i = 0; i < 3; i++) {
+    for (int i = 0; names[i]; i++) {
         const char *line = strstr(content, names[i]);
         if (!line && !i) return -1;
         if (line) sum += 1024 * atoll(line + strlen(names[i]));
@@ -96,11 +109,12 @@ static long long add_fields(pid_t pid, const char *file, const char *const names
 }
 
 static long long memory_of(pid_t pid, bool divide_shared) {
-    static const char *const whole[] = {"\nRssAnon:", "\nRssShmem:", "\nVmSwap:"};
-    static const char *const share[] = {"\nPss_Anon:", "\nPss_Shmem:", "\nSwapPss:"};
-    long long bytes = divide_shared ? add_fields(pid, "smaps_rollup", share) : -1;
-    if (bytes < 0) bytes = add_fields(pid, "status", whole);
-    return bytes < 0 ? 0 : bytes;
+    static const char *const whole[] = {"\nRssAnon:", "\nRssShmem:", "\nVmSwap:", "\nVmPTE:", NULL};
+    static const char *const share[] = {"\nPss_Anon:", "\nPss_Shmem:", "\nSwapPss:", NULL};
+    static const char *const page_tables[] = {"\nVmPTE:", NULL};
+    long long divided = divide_shared ? add_fields(pid, "smaps_rollup", share) : -1;
+    long long rest = add_fields(pid, "status", divided < 0 ? whole : page_tables);
+    return (divided < 0 ? 0 : divided) + (rest < 0 ? 0 : rest);
 }
 
 /* Files that are open but have no name fill a disk unseen by a walk through the folders. */
@@ -169,14 +183,12 @@ void tree_kill(void) {
 long long tasks_of_user(void) {
     const uid_t user = getuid();
     long long tasks = 0;
-    DIR *all = opendir("/proc");
-    if (!all) fail("list processes");
+    rewinddir(all);
     for (struct dirent *entry; (entry = readdir(all));) {
         char path[32];
         struct stat status;
         snprintf(path, sizeof path, "%d/task", atoi(entry->d_name));
         if (fstatat(dirfd(all), path, &status, 0) == 0 && status.st_uid == user) tasks += status.st_nlink - 2;
     }
-    closedir(all);
     return tasks;
 }

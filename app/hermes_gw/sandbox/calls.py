@@ -53,12 +53,14 @@ class Call:
 
     def outcome(self, ending: Ending) -> Outcome:
         stdout, stderr = ending.stdout.decode(errors="replace"), ending.stderr.decode(errors="replace")
+        # The kernel refuses one large allocation outright, and Python then ends by itself.
+        refused = self._settings.memory and ending.exit_code == 1 and stderr.endswith("\nMemoryError\n")
         return Outcome(
             stdout=stdout[: self._max_stdout],
             stderr=stderr[: self._max_stderr],
             exit_code=ending.exit_code,
             cut=len(stdout) > self._max_stdout,
-            limit=self._explain(ending.limit),
+            limit=self._explain("memory" if refused else ending.limit),
         )
 
     def _explain(self, limit: str) -> str | None:

@@ -102,7 +102,9 @@ class Cell:
             case ["done", exit_code, limit]:
                 return Ending(_content(self._stdout), _content(self._stderr), int(exit_code), limit)
             case ["error:", *cause]:
-                raise NotStarted(" ".join(cause))
+                # An interpreter that could not start has said why in its last line.
+                said = _content(self._stderr).decode(errors="replace").splitlines()[-1:]
+                raise NotStarted(": ".join([" ".join(cause), *said]).rstrip("."))
             case _:
                 raise ToolError("The sandbox was killed from outside.")
 

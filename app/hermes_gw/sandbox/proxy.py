@@ -7,7 +7,7 @@ from http import HTTPStatus
 
 from yarl import URL
 
-from hermes_gw.sandbox.destinations import Destinations, host_of
+from hermes_gw.outbound.allowlist import Allowlist
 from hermes_gw.telemetry.log import Log
 
 _MAX_CONNECTIONS = 32
@@ -29,9 +29,9 @@ def _parse(head: bytes) -> tuple[str, int, bytes | None]:
         first, *headers = head.splitlines()
         method, target, version = first.decode("ascii").split(" ")
         url = URL(f"//{target}" if method == "CONNECT" else target)
-        host, port = host_of(url), url.port
-        if port is None or (method != "CONNECT" and url.scheme != "http"):
-            raise ValueError("no port")
+        host, port = url.raw_host, url.port
+        if not host or port is None or (method != "CONNECT" and url.scheme != "http"):
+            raise ValueError("no host or port")
     except ValueError:
         raise _Refusal(HTTPStatus.BAD_REQUEST, "The proxy takes CONNECT, or a request for an http:// address") from None
     if method == "CONNECT":
@@ -53,8 +53,8 @@ async def _pump(source: socket.socket, sink: socket.socket) -> None:
 
 
 class Proxy:
-    def __init__(self, destinations: Destinations, log: Log) -> None:
-        self._destinations = destinations
+    def __init__(self, allowed: Allowlist, log: Log) -> None:
+        self._allowed = allowed
         self._log = log
 
     async def serve(self, listener: socket.socket) -> None:
@@ -110,15 +110,15 @@ class Proxy:
     async def _connect(self, host: str, port: int) -> socket.socket:
         """An unlisted name is never looked up, and the address that is checked is the one that is connected to."""
         loop = asyncio.get_running_loop()
-        if not self._destinations.lists(host, port):
+        if not self._allowed.permits_host(host, port):
             raise _Refusal(HTTPStatus.FORBIDDEN, f"{host}:{port} is not listed in sandbox.domains")
         try:
             found = await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         except (OSError, UnicodeError):
             raise _Refusal(HTTPStatus.BAD_GATEWAY, f"The name {host} is unknown") from None
-        permitted = [entry for entry in found if self._destinations.permits(host, str(entry[4][0]))]
+        permitted = [entry for entry in found if self._allowed.permits_address(str(entry[4][0]), port)]
         if not permitted:
-            raise _Refusal(HTTPStatus.FORBIDDEN, f"{host} has a private address outside sandbox.private_networks")
+            raise _Refusal(HTTPStatus.FORBIDDEN, f"{host} has a private address that is not in sandbox.domains")
         for family, kind, _, _, address in permitted:
             with contextlib.suppress(OSError), contextlib.ExitStack() as unless_connected:
                 server = unless_connected.enter_context(socket.socket(family, kind))

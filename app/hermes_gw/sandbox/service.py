@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import subprocess
 from collections import deque
 from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
@@ -12,15 +11,15 @@ from typing import Any
 
 from hermes_gw.core.sandbox import Language, Outcome, Program
 from hermes_gw.core.tools import ToolError
+from hermes_gw.outbound.allowlist import Allowlist
 from hermes_gw.sandbox.calls import Call
 from hermes_gw.sandbox.cell import Cell, Ending, NotStarted
-from hermes_gw.sandbox.destinations import Destinations
 from hermes_gw.sandbox.interpreters import find_others
 from hermes_gw.sandbox.launcher import LAUNCHER, Mechanisms, choose, probe
 from hermes_gw.sandbox.proxy import Proxy
 from hermes_gw.sandbox.recipe import Recipe
 from hermes_gw.sandbox.settings import SandboxSettings
-from hermes_gw.sandbox.view import carve
+from hermes_gw.sandbox.shield import shield
 from hermes_gw.telemetry.log import Log
 
 # A short call is answered before its replacement competes with it for a processor.
@@ -59,7 +58,7 @@ class LocalSandbox:
         private = (self._data_dir, self._data_dir / "workspaces", self._data_dir / "sandbox", *hidden)
         self._hidden = sorted({path.resolve() for path in private})
         self._others = find_others(self._environment)
-        self._proxy = Proxy(Destinations(settings.domains, settings.private_networks), self._log)
+        self._proxy = Proxy(Allowlist(settings.domains), self._log)
         self._recipe: Recipe | None = None
         self._empty_pool()
         self._refill_soon(0)
@@ -107,11 +106,7 @@ class LocalSandbox:
         mechanisms = self._mechanisms
         if mechanisms.unavailable:
             raise ToolError(mechanisms.unavailable)
-        if mechanisms.namespaces:
-            paths = [f"hide={path}" for path in self._hidden]
-        else:
-            paths = [f"write={path}" for path in carve(Path("/"), self._hidden)]
-        return [str(LAUNCHER), "shield", *mechanisms.arguments, f"gateway={os.getpid()}", *paths, "--", *command]
+        return shield(command, mechanisms, self._hidden, self._environment)
 
     async def close(self) -> None:
         """Ends running calls too."""

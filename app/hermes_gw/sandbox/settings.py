@@ -1,12 +1,11 @@
 """The `sandbox` section."""
 
-from ipaddress import ip_network
 from typing import Annotated, Literal
 
 from msgspec import Meta
 
 from hermes_gw.core.units import Count, Duration, Settings, Size
-from hermes_gw.sandbox.destinations import Rule
+from hermes_gw.outbound.allowlist import Allowlist
 
 
 class SandboxSettings(Settings, frozen=True):
@@ -21,7 +20,6 @@ class SandboxSettings(Settings, frozen=True):
     pool: Annotated[int, Meta(ge=0, le=64)] = 1
     network: Literal["none", "restricted"] = "none"
     domains: tuple[str, ...] = ()
-    private_networks: tuple[str, ...] = ()
     python: str | None = None
     readable: tuple[str, ...] = ()
     namespaces: bool = True
@@ -37,13 +35,10 @@ class SandboxSettings(Settings, frozen=True):
             raise ValueError("`memory` must be at least 16MB, or no interpreter starts")
         if self.network == "restricted" and not self.domains:
             raise ValueError("`network: restricted` needs `domains`, the hosts that code may reach")
-        for domain in self.domains:
-            Rule.parse(domain)
-        for network in self.private_networks:
-            try:
-                ip_network(network, strict=False)
-            except ValueError:
-                raise ValueError(f"`private_networks` takes ranges such as 10.1.0.0/16, not {network!r}") from None
+        try:
+            Allowlist(self.domains)
+        except ValueError as error:
+            raise ValueError(f"In `domains`, {error}") from None
         for path in self.readable:
             if not path.startswith("/") or not path.strip("/"):
                 raise ValueError(f"`readable` takes absolute paths below the root, not {path!r}")

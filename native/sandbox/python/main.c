@@ -10,8 +10,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 #include <sys/auxv.h>
+#include <unistd.h>
 
 #define LIBRARIES "LD_LIBRARY_PATH"
 
@@ -22,7 +22,9 @@ static int fail(const char *why) {
 
 int main(int count, char **arguments) {
     char self[PATH_MAX], pattern[PATH_MAX + 32];
-    if (!realpath((const char *)getauxval(AT_EXECFN), self)) return fail("cannot find its own file");
+    /* A sandbox may lack /proc. */
+    if (!realpath("/proc/self/exe", self) && !realpath((const char *)getauxval(AT_EXECFN), self))
+        return fail("cannot find its own file");
     const char *root = dirname(dirname(strdup(self))), *searched = getenv(LIBRARIES);
     /* The loader reads the variable once, at the start. It is then unset, since it would break system programs. */
     if (!searched || strcmp(searched, root)) {
