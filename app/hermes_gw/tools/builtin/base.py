@@ -1,7 +1,8 @@
 """What the built-in and the custom tools share."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
@@ -9,7 +10,8 @@ from hermes_gw.core.tools import ToolError
 from hermes_gw.store.workspace import Workspace
 from hermes_gw.tools.contract import Definition, ToolContext
 
-TEXT = {"type": "string"}
+T = TypeVar("T")
+TEXT: dict[str, Any] = {"type": "string"}
 
 
 class FunctionTool(Struct, frozen=True):
@@ -34,3 +36,13 @@ def workspace_of(context: ToolContext) -> Workspace:
     if context.workspace is None:
         raise ToolError("This tool needs a session's workspace, and the call has none.")
     return context.workspace
+
+
+async def in_thread(work: Callable[..., T], *arguments: Any) -> T:
+    """A thread cannot be stopped, so a cancelled call waits for it: nothing is written after the call has ended."""
+    future = asyncio.get_running_loop().run_in_executor(None, work, *arguments)
+    try:
+        return await asyncio.shield(future)
+    except asyncio.CancelledError:
+        await asyncio.gather(future, return_exceptions=True)
+        raise

@@ -3,8 +3,11 @@
 from hermes_gw.core.sandbox import Sandbox
 from hermes_gw.outbound.client import Client
 from hermes_gw.tools.builtin.code import run_code
+from hermes_gw.tools.builtin.data import analyze_data
 from hermes_gw.tools.builtin.files import file_tools
 from hermes_gw.tools.builtin.http import http_request
+from hermes_gw.tools.builtin.images import generate_image
+from hermes_gw.tools.builtin.search import web_search
 from hermes_gw.tools.contract import Tool
 from hermes_gw.tools.settings import ToolsSettings
 
@@ -12,4 +15,11 @@ from hermes_gw.tools.settings import ToolsSettings
 def built_in_tools(
     settings: ToolsSettings, sandbox: Sandbox, sandbox_timeout: float | None, client: Client
 ) -> list[Tool]:
-    return [run_code(sandbox, sandbox_timeout), *file_tools(settings.read_file_page), http_request(settings, client)]
+    return [
+        run_code(sandbox, sandbox_timeout),
+        *file_tools(settings.read_file_page),
+        analyze_data(sandbox, sandbox_timeout, settings.max_data_file),
+        http_request(settings, client),
+        web_search(settings, client),
+        generate_image(settings, client),
+    ]

@@ -1,6 +1,5 @@
 """`read_file`, `write_file` and `list_files`. Every access goes through `Workspace`, which follows no link."""
 
-import asyncio
 import io
 import json
 from collections.abc import Callable
@@ -10,7 +9,7 @@ from typing import Any
 
 from hermes_gw.core.tools import ToolError
 from hermes_gw.store.workspace import Workspace, normal
-from hermes_gw.tools.builtin.base import TEXT, FunctionTool, schema, workspace_of
+from hermes_gw.tools.builtin.base import TEXT, FunctionTool, in_thread, schema, workspace_of
 from hermes_gw.tools.contract import Definition, Tool, ToolContext
 
 MAX_LISTED = 1000
@@ -54,22 +53,12 @@ def _tool(
     name: str, description: str, input_schema: dict[str, Any], work: Callable[[Workspace, dict[str, Any]], Any]
 ) -> Tool:
     async def run(context: ToolContext, arguments: dict[str, Any]) -> Any:
-        return await in_thread(lambda: work(workspace_of(context), arguments))
+        return await in_thread(work, workspace_of(context), arguments)
 
     definition = Definition(
         name=name, description=description, category="files", input_schema=input_schema, permissions=("files",)
     )
     return FunctionTool(definition, run, uses_workspace=True)
-
-
-async def in_thread(work: Callable[[], Any]) -> Any:
-    """A thread cannot be stopped, so a cancelled call waits for it: nothing is written after the call has ended."""
-    future = asyncio.get_running_loop().run_in_executor(None, work)
-    try:
-        return await asyncio.shield(future)
-    except asyncio.CancelledError:
-        await asyncio.gather(future, return_exceptions=True)
-        raise
 
 
 def file_tools(page: int) -> list[Tool]:

@@ -1,4 +1,4 @@
-"""`http_request`, and the rules for headers and JSON replies that every tool with an HTTP backend shares."""
+"""`http_request`, and the rules for headers that custom tools share with it."""
 
 import re
 from collections.abc import Mapping
@@ -7,12 +7,10 @@ from typing import Any
 import msgspec
 from yarl import URL
 
-from hermes_gw.core.nesting import MAX_DEPTH, nested_deeper
 from hermes_gw.core.tools import ToolError
 from hermes_gw.outbound.allowlist import Allowlist
 from hermes_gw.outbound.client import Client
 from hermes_gw.outbound.fetch import Fetcher, Reply, Request
-from hermes_gw.telemetry.redaction import Redactor
 from hermes_gw.tools.builtin.base import TEXT, FunctionTool, schema
 from hermes_gw.tools.builtin.programs import above
 from hermes_gw.tools.contract import Definition, Tool, ToolContext
@@ -35,21 +33,6 @@ def check_header(name: str, value: str) -> None:
 def with_content_type(headers: Mapping[str, str], default: str) -> dict[str, str]:
     given = any(name.lower() == "content-type" for name in headers)
     return dict(headers) if given else {**headers, "Content-Type": default}
-
-
-def check_status(reply: Reply, who: str, redact: Redactor) -> None:
-    if not 200 <= reply.status < 300:
-        raise ToolError(f"{who} answered with status {reply.status}. {redact(reply.text)[:500]}".strip())
-
-
-def json_of(reply: Reply, who: str) -> Any:
-    try:
-        value = msgspec.json.decode(reply.text)
-    except (msgspec.DecodeError, RecursionError):
-        raise ToolError(f"{who} did not answer with JSON.") from None
-    if nested_deeper(value, MAX_DEPTH):
-        raise ToolError(f"{who} answered with JSON that is nested more than {MAX_DEPTH} levels deep.")
-    return value
 
 
 def _request(arguments: dict[str, Any]) -> Request:

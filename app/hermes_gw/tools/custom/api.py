@@ -1,13 +1,12 @@
 """The type `http_api`. A server may echo what it was sent, so its reply is searched for the secrets."""
 
 import asyncio
-from collections.abc import Iterator
 from typing import Any
-from urllib.parse import quote, quote_plus
 
 import jsonpath_rfc9535 as jsonpath
 from msgspec import structs
 
+from hermes_gw.core.nesting import MAX_DEPTH, nested_deeper
 from hermes_gw.core.tools import ToolError
 from hermes_gw.core.units import Secret
 from hermes_gw.outbound.allowlist import Allowlist
@@ -15,8 +14,8 @@ from hermes_gw.outbound.client import Client
 from hermes_gw.outbound.fetch import Fetcher, Reply
 from hermes_gw.telemetry.redaction import MASK, Redactor
 from hermes_gw.tools.builtin.base import FunctionTool
-from hermes_gw.tools.builtin.http import check_status, json_of
 from hermes_gw.tools.builtin.programs import above
+from hermes_gw.tools.builtin.replies import check_status, decoded, redactor_of
 from hermes_gw.tools.contract import Tool, ToolContext
 from hermes_gw.tools.custom.requests import RequestTemplate
 from hermes_gw.tools.custom.settings import HttpApi
@@ -45,17 +44,6 @@ class _Selection:
         return next(iter(values), None) if self._query.singular_query() else values
 
 
-def _header_secrets(definition: HttpApi, template: RequestTemplate) -> Iterator[str]:
-    for name, value in definition.headers.items():
-        if isinstance(value, Secret):
-            for part in template.headers[name].parts:
-                if isinstance(part, str):
-                    yield part.strip()
-                    # The token of `Bearer TOKEN` or `session=TOKEN` may come back alone.
-                    yield from (item.split("=", 1)[-1] for item in part.replace(";", " ").split()[1:] or [part.strip()])
-                    yield part.partition(";")[0].partition("=")[2]
-
-
 def _masked(value: Any, redact: Redactor) -> Any:
     if isinstance(value, dict):
         return {redact(key): _masked(item, redact) for key, item in value.items()}
@@ -75,9 +63,8 @@ def api_tool(definition: HttpApi, settings: ToolsSettings, client: Client) -> To
             if len(reference.path) != 2 or reference.path[1] not in settings.secrets:
                 raise ValueError(f"it names `{reference}`, which `tools.secrets` does not have")
             secrets[reference.path[1]] = str(settings.secrets[reference.path[1]])
-    redact = Redactor()
-    for secret in (*secrets.values(), *_header_secrets(definition, template)):
-        redact.learn([secret, quote(secret, safe=""), quote_plus(secret), secret.replace("/", "\\/")])
+    hidden = [template.headers[name] for name, value in definition.headers.items() if isinstance(value, Secret)]
+    redact = redactor_of(secrets.values(), (part for one in hidden for part in one.parts if isinstance(part, str)))
     whole = _Selection(mapping) if isinstance(mapping, str) else None
     fields = {name: _Selection(path) for name, path in mapping.items()} if isinstance(mapping, dict) else {}
     timeout = definition.timeout or settings.http.timeout
@@ -91,7 +78,9 @@ def api_tool(definition: HttpApi, settings: ToolsSettings, client: Client) -> To
             if "\0" in (text := reply.text):
                 raise ToolError(f"{_WHO} answered with {len(reply.body):,} bytes that are not text.")
             return redact(text)
-        document = json_of(reply, _WHO)
+        document = decoded(reply, object, f"{_WHO} did not answer with JSON")
+        if nested_deeper(document, MAX_DEPTH):
+            raise ToolError(f"{_WHO} answered with JSON that is nested more than {MAX_DEPTH} levels deep.")
         if fields:
             return {name: _masked(selection.of(document), redact) for name, selection in fields.items()}
         return _masked(whole.of(document) if whole else document, redact)

@@ -1,7 +1,7 @@
-"""How a variable must be written at each place of a POSIX shell command to be one piece of data there.
+"""How a variable must be written at each place of a shell command to be one piece of data there.
 
 Values travel in the environment and never in the command's text, and a shell does not run what a variable holds. So
-this reading of the quotes decides only whether a value arrives whole, not whether it could become a command.
+this reading of the quotes decides whether a value arrives whole, and finds the places that would evaluate it.
 """
 
 import re
@@ -13,14 +13,21 @@ HOLE = "\0"
 
 _HEREDOC = re.compile(r"<<(-?)[ \t]*((?:'[^']*'|\"[^\"]*\"|[^\s;&|<>()])+)")
 _ASSIGNMENT_OR_KEYWORD = re.compile(r"\w+=.*|if|then|else|elif|while|until|do|!|\{", re.DOTALL)
-_TAKES_NO_OPTIONS = ("[", "test", "for", "case", "echo")
+_BEFORE_CODE = re.compile(
+    r"(eval|let)( .*)?|trap"
+    r"|(.*[ /])?((ba|da|z|k)?sh|python[\d.]*|node|perl|ruby|sed)( -\S+)* (-[a-zA-Z]*[ce]|--eval)"
+    r"|(\S*/)?([gm]?awk|sed|jq)( -[vF] \S+| --arg(json)? \S+ \S+| (?!-[vFf](?: |$)|--arg)-\S+)*",
+    re.DOTALL,
+)
+_TAKES_NO_OPTIONS = ("[", "[[", "test", "for", "case", "echo")
 _Kind = Literal["command", "backticks", "single", "double", "braces", "arithmetic", "heredoc"]
 
 
 class Place(NamedTuple):
     spelling: str
     """With `%s` for the variable's name."""
-    arithmetic: bool = False
+    evaluated: bool = False
+    """Whether it stands in arithmetic or in another program's code, where only a number is safe."""
     option: bool = False
     """Whether the program would take a value with a leading dash for an option."""
 
@@ -165,8 +172,6 @@ class _Reader:
             and not level.cases
         ):
             raise ValueError("a reference cannot be the name of the program")
-        if before[:1] == ["eval"]:
-            raise ValueError("a reference cannot stand after `eval`, which would run it")
         harmless = (
             not before or "--" in before or before[0] in _TAKES_NO_OPTIONS or (before[0] == "printf" and before[1:])
         )
@@ -174,7 +179,12 @@ class _Reader:
         option = not word.strip(HOLE) and not harmless
         level.words[-1] += HOLE
         spelling = {"single": "'\"${%s}\"'", "command": '"${%s}"', "backticks": '"${%s}"'}.get(level.kind, "${%s}")
-        return Place(spelling, "arithmetic" in kinds, option)
+        return Place(spelling, "arithmetic" in kinds or _is_code(before), option)
+
+
+def _is_code(before: list[str]) -> bool:
+    """Whether the word after these is a program for some interpreter."""
+    return _BEFORE_CODE.fullmatch(" ".join(word.replace(" ", "_") for word in before)) is not None
 
 
 def _program_words(words: list[str]) -> list[str]:

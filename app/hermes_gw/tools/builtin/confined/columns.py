@@ -1,0 +1,193 @@
+"""What a column holds, judged from all of its cells. A spelling with two meanings is never guessed."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from hermes_gw.tools.builtin.confined.dates import ORDERS, from_count, readings
+from hermes_gw.tools.builtin.confined.numbers import MARKS, is_code, is_plain, number, unit_of
+
+# Among numbers or dates, these mean that there is no value. Among texts they are texts: NA is Namibia.
+_NO_VALUE = re.compile(r"[-–—?.]+|n[./]?a\.?|#n/a|#nv|nan|null|none|nil|\\n|k\.a\.", re.IGNORECASE)
+_TRUTH = {"true": 1, "false": 0, "wahr": 1, "falsch": 0, "vrai": 1, "faux": 0}
+_DATE_NAME = re.compile(r"(.*[ _])?(date|datum|fecha)|date of .*|.*日期", re.IGNORECASE)
+_FORMULA = re.compile(r'="([^"]*)"')
+
+
+class Spelling:
+    """The conventions under which every cell so far can be read, and the first cell on which they disagree."""
+
+    def __init__(self, conventions: Iterable[str]) -> None:
+        self.possible = set(conventions)
+        self.cells = 0
+        self.unclear: str | None = None
+        self.conflict: str | None = None
+
+    def see(self, text: str, values: dict[str, Any], count: int) -> None:
+        self.cells += count
+        if self.unclear is None and len(set(values.values())) > 1:
+            self.unclear = text
+        if self.possible.isdisjoint(values):
+            self.conflict = self.conflict or text
+        else:
+            self.possible.intersection_update(values)
+
+    @property
+    def proven(self) -> str | None:
+        return next(iter(self.possible)) if len(self.possible) == 1 and not self.conflict else None
+
+    def choose(self, *hints: str | None) -> str | None:
+        """None where it matters and nothing tells."""
+        if self.unclear is None or self.proven:
+            return min(self.possible)
+        return None if self.conflict else next((hint for hint in hints if hint in self.possible), None)
+
+
+class Column:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.kind = "text"
+        self.numbers, self.dates = Spelling(MARKS), Spelling(ORDERS)
+        self.units: set[str] = set()
+        self.bare_integers = False
+        self._typed = False
+        self._fractional: set[str] = set()
+        self.problem: str | None = None
+        """Why no query may read it."""
+        self.stray: str | None = None
+        """A cell that is not of the column's kind. It stays as it is written."""
+        self._texts = self._truths = self._codes = 0
+        self._convention = ""
+        self._spelt: str | None = None
+        self.counted_days = _DATE_NAME.fullmatch(name) is not None
+        """Whether it is called a date, and each of its numbers stands for one."""
+
+    def see(self, cells: Iterable[Any]) -> None:
+        for cell, count in Counter(cells).items():
+            if isinstance(cell, str):
+                if (text := cell.strip()) and not _NO_VALUE.fullmatch(text):
+                    self._see(text, count)
+            elif cell is not None:
+                self.numbers.cells += count
+                self._typed, self.counted_days = True, False
+                self._fractional.update(MARKS if isinstance(cell, float) else ())
+
+    def _see(self, text: str, count: int) -> None:
+        if is_code(text):
+            self._codes += count
+        elif is_plain(text):
+            self.numbers.cells += count
+            self.bare_integers = True
+            self.counted_days = self.counted_days and from_count(int(text)) is not None
+        elif values := {mark: value for mark in MARKS if (value := number(text, mark)) is not None}:
+            self.numbers.see(text, values, count)
+            self._spelt, self.counted_days = text, False
+            self._fractional.update(mark for mark, value in values.items() if isinstance(value, float))
+            if not (text[0].isdigit() and text[-1].isdigit()):
+                self.units.add(unit_of(text))
+        elif days := readings(text):
+            self.dates.see(text, days, count)
+        elif text.lower() in _TRUTH:
+            self._truths += count
+        else:
+            self._texts += count
+            self.stray = self.stray or text
+
+    def classify(self) -> None:
+        cells = self.numbers.cells + self.dates.cells + self._texts + self._truths + self._codes
+        self.counted_days = self.counted_days and self.numbers.cells > 0
+        if (self.dates.cells + self.numbers.cells * self.counted_days) * 2 > cells:
+            self.kind = "date"
+        elif self.numbers.cells * 2 > cells and not self._codes and len(self.units - {""}) < 2:
+            self.kind = "number"
+        elif self._truths == cells > 0:
+            self.kind = "truth"
+        if self.kind != "text":
+            self.stray = None
+        elif len(self.units - {""}) > 1:
+            self.stray = " beside ".join(sorted(self.units - {""}))
+        else:
+            self.stray = self.stray or self._spelt
+
+    @property
+    def affinity(self) -> str:
+        """With fractions all cells are REAL, so that a division does not depend on whether 3.0 was saved as 3."""
+        if self.kind == "number":
+            return "REAL" if self._convention in self._fractional else "NUMERIC"
+        return "INTEGER" if self.kind == "truth" else "" if self._typed else "TEXT"
+
+    def amount(self, cell: str) -> float | None:
+        return number(cell.strip(), self._convention)
+
+    def settle(self, given: str | None, *hints: str | None) -> None:
+        spelling = self.numbers if self.kind == "number" else self.dates
+        # What the caller says settles what is open. It does not overrule a column that can be read one way only.
+        convention = spelling.proven or given or spelling.choose(*hints)
+        self._convention = convention or min(spelling.possible)
+        if convention is None and self.kind == "number":
+            self.problem = (
+                f"In the column {self.name!r}, the mark in {spelling.unclear!r} may set off decimals or thousands. "
+                'Give the file\'s decimal mark as `decimal`: "." or ",".'
+            )
+        elif convention is None:
+            orders = " or ".join(f'"{order}"' for order in readings(spelling.unclear or ""))
+            self.problem = (
+                f"In the column {self.name!r}, the order of day and month in {spelling.unclear!r} is ambiguous. "
+                f"Give `date_order`: {orders}."
+            )
+
+    def value(self, cell: Any) -> Any:
+        if not isinstance(cell, str):
+            return cell
+        text = cell.strip()
+        if self.kind == "text":
+            text = text.rstrip("\0").replace("\u00a0", " ")
+            # A spreadsheet keeps leading zeros only if they are written as ="007".
+            return (formula[1] if text[:1] == "=" and (formula := _FORMULA.fullmatch(text)) else text) or None
+        if not text:
+            return None
+        value: Any
+        if self.kind == "number":
+            value = number(text, self._convention)
+            if value is None:
+                value = number(text, "." if self._convention == "," else ",")
+        elif self.kind == "date" and self.counted_days and is_plain(text):
+            value = from_count(int(text))
+        elif self.kind == "date":
+            days = readings(text)
+            value = days.get(self._convention) or next(iter(days.values()), None)
+        else:
+            value = _TRUTH.get(text.lower())
+        if value is None and not _NO_VALUE.fullmatch(text):
+            self.stray = self.stray or text
+            return text
+        return value
+
+
+def settle(columns: list[Column], decimal: str | None, date_order: str | None, delimiter: str | None) -> None:
+    """A column that leaves its spelling open follows the file's other columns, if they agree."""
+    for column in columns:
+        column.classify()
+    numbers = [column for column in columns if column.kind == "number"]
+    dates = [column for column in columns if column.kind == "date"]
+    mark = _agreed(column.numbers.proven for column in numbers)
+    order = _agreed(column.dates.proven for column in dates)
+    for column in numbers:
+        # Programs write 1.250 with a decimal point. Semicolons are the sign of a country that may not; and so, in a
+        # file that a spreadsheet may have saved with tabs, is 1.250 beside 980.
+        usual = delimiter in (None, ",") or (delimiter != ";" and not column.bare_integers)
+        column.settle(decimal, mark, "." if usual and "." in (column.numbers.unclear or "") else None)
+    for column in dates:
+        column.settle(date_order, order)
+
+
+def _agreed(findings: Iterable[str | None]) -> str | None:
+    found = set(findings) - {None}
+    return found.pop() if len(found) == 1 else None
+
+
+def values_of(columns: list[Column], cells: list[Any]) -> list[Any]:
+    return list(map(Column.value, columns, cells))

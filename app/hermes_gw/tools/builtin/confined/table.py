@@ -1,0 +1,76 @@
+"""From a file to the table `data`. A CSV file is never held whole: it is read once to judge it, and once to load."""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+from itertools import islice
+from pathlib import Path
+
+from hermes_gw.tools.builtin.confined.columns import Column, settle, values_of
+from hermes_gw.tools.builtin.confined.layout import Sheet
+from hermes_gw.tools.builtin.confined.options import Options, Refusal
+from hermes_gw.tools.builtin.confined.records import Records, is_json
+from hermes_gw.tools.builtin.confined.totals import Totals, is_called_total
+
+MAX_COLUMNS = 900
+_CELLS_AT_ONCE = 200_000
+_OTHER_FORMATS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"%PDF", b"\x1f\x8b", b"PAR1", b"SQLite format")
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _unique(names: list[str]) -> list[str]:
+    unique: dict[str, str] = {}
+    for position, written in enumerate(names, 1):
+        name = stem = " ".join(written.replace("\ufeff", "").replace("\0", "").split()) or f"column{position}"
+        count = 1
+        while name.lower() in unique:
+            count += 1
+            name = f"{stem}_{count}"
+        unique[name.lower()] = name
+    return list(unique.values())
+
+
+class Table:
+    def __init__(self, path: str, options: Options, database: sqlite3.Connection) -> None:
+        self._options = options
+        self.notes: list[str] = []
+        with Path(path).open("rb") as raw:
+            beginning = raw.read(16)
+        if beginning.startswith(_OTHER_FORMATS):
+            raise Refusal("This is a workbook, an archive or another binary file. Save it as CSV, or use run_code.")
+        encoding = options.encoding or json.detect_encoding(beginning)
+        try:
+            with Path(path).open(encoding=encoding) as file:
+                found = is_json(path, file.read(200))
+                file.seek(0)
+                self._load(Records(file.read()) if found else Sheet(file, options), database)
+        except UnicodeError:
+            raise Refusal(
+                f"The file is not text in {encoding}. Give its `encoding`: for example cp1252 for a Western "
+                "European or American Windows, or gb18030 for a Chinese one."
+            ) from None
+        except LookupError:
+            raise Refusal(f"`encoding` {encoding[:40]!r} is not known.") from None
+
+    def _load(self, source: Sheet | Records, database: sqlite3.Connection) -> None:
+        if len(source.names) > MAX_COLUMNS:
+            raise Refusal(f"The file has {len(source.names):,} columns, and the limit is {MAX_COLUMNS}.")
+        self.columns = [Column(name) for name in _unique(source.names)]
+        has_totals = isinstance(source, Sheet) and self._options.totals != "keep"
+        rows = (cells for _, cells in source.rows() if not (has_totals and is_called_total(cells)))
+        while batch := list(islice(rows, _CELLS_AT_ONCE // len(self.columns))):
+            for index, column in enumerate(self.columns):
+                column.see([cells[index] for cells in batch])
+        settle(self.columns, self._options.decimal, self._options.date_order, source.delimiter)
+        fields = ", ".join(f"{quoted(column.name)} {column.affinity}" for column in self.columns)
+        database.execute(f"CREATE TABLE data ({fields})")
+        totals = Totals(self.columns, drop=self._options.totals == "drop")
+        values = (
+            totals.without(source.rows()) if has_totals else (values_of(self.columns, row) for _, row in source.rows())
+        )
+        database.executemany(f"INSERT INTO data VALUES ({', '.join('?' * len(self.columns))})", values)
+        self.notes += source.notes + totals.notes()

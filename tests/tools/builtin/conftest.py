@@ -1,0 +1,3 @@
+from tests.tools.builtin.rig import far, other, rig
+
+__all__ = ["far", "other", "rig"]

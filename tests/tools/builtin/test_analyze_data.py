@@ -1,0 +1,281 @@
+"""The spellings go to the program itself, which is quick; the last tests send it through the sandbox."""
+
+import csv
+import io
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hermes_gw.tools.builtin.confined.numbers import MARKS, number
+from hermes_gw.tools.builtin.confined.query import main
+
+HEADER = ["date", "customer", "zip", "units", "amount"]
+ROWS = [
+    ["2024-01-05", "Müller GmbH", "01067", 3, 1234.5],
+    ["2024-01-17", "Smith, Jones; Co", "80331", 1500, -99.25],
+    ["2024-02-03", "NA", "04109", None, 20500],
+]
+CLEAN = """date,customer,zip,units,amount
+2024-01-05,Müller GmbH,01067,3,1234.5
+2024-01-17,"Smith, Jones; Co",80331,1500,-99.25
+2024-02-03,NA,04109,,20500
+"""
+GERMAN = """Umsatz 2024;;;;
+Stand:;01.03.2024;;;
+;;;;
+date;customer;zip;units;amount
+05.01.2024;Müller GmbH;01067;3;1.234,50 €
+;;;;
+17.01.2024;"Smith, Jones; Co";80331;1.500;-99,25 €
+3.2.2024;NA;04109;-;20.500,00 €
+Summe;;;1.503;21.635,25 €
+
+Quelle: Buchhaltung
+""".replace("\n", "\r\n")
+AMERICAN = """Sales, by customer
+
+ date , customer , zip , units , amount ,
+1/5/2024, Müller GmbH, ="01067", 3, "$1,234.50",
+1/17/24, "Smith, Jones; Co", 80331, "1,500", ($99.25),
+2/3/2024, NA, 04109, N/A, "$20,500.00",
+Total:,,,"1,503","$21,635.25",
+Average,,,751.5,"$7,211.75",
+"""
+RECORDS = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
+HEAD, BODY = CLEAN.split("\n", 1)
+
+
+def delimited(delimiter, **style):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter, **style).writerows([HEADER, *ROWS])
+    return text.getvalue()
+
+
+def dated(*days):
+    text = CLEAN
+    for row, day in zip(ROWS, days, strict=True):
+        text = text.replace(row[0], f'"{day}"')
+    return text
+
+
+SAVED = {
+    "clean": CLEAN,
+    "german": GERMAN,
+    "american": AMERICAN,
+    "byte-order mark": GERMAN.encode("utf-8-sig"),
+    "utf-16": delimited("\t").encode("utf-16"),
+    "utf-16 big-endian, no mark": CLEAN.encode("utf-16-be"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "pipes, all quoted": delimited("|", quoting=csv.QUOTE_ALL),
+    "declared delimiter": "sep=;\n" + delimited(";"),
+    "comments": f"# exported, by hand\n{CLEAN}# end\n",
+    "fenced": f"```csv\n{CLEAN}```\n",
+    "header again": CLEAN.replace("2024-02-03", f"{HEAD}\n2024-02-03"),
+    "merged cells above": f"Who,,,What,\n{CLEAN}",
+    "units below": f"{HEAD}\n,,,pcs,$\n{BODY}",
+    "subtotals": CLEAN.replace("2024-02-03", "January total,,,1503,1135.25\n2024-02-03") + "Grand Total,,,,21635.25",
+    "nameless totals": CLEAN + ",,,1503,21635.25\n",
+    "spaces in numbers": CLEAN.replace("1234.5", "1\u202f234.5").replace("20500", "20'500").replace("-99", "−99"),
+    "exponents": CLEAN.replace("1234.5", "1.2345E+03").replace("20500", "2.050000e4"),
+    "no-break space": CLEAN.replace("r G", "r\u00a0G"),
+    "day first": dated("05/01/2024", "17/01/2024", "03/02/2024"),
+    "month names": dated("Jan 5, 2024", "17-JAN-24", "3. Februar 2024"),
+    "year first": dated("2024/1/5", "2024年1月17日", "Saturday, February 3rd, 2024"),
+    "day counts": dated(45296, 45308, 20240203),
+    "json": json.dumps(RECORDS).encode("utf-8-sig"),
+    "json lines": "\n\n".join(map(json.dumps, RECORDS)),
+    "json in an envelope": json.dumps({"count": 3, "reply": {"items": RECORDS}}),
+    "json rows": json.dumps([HEADER, *ROWS]),
+    "json of a result": json.dumps({"columns": HEADER, "rows": ROWS}),
+    "json columns": json.dumps({name: [record[name] for record in RECORDS] for name in HEADER}),
+}
+
+
+@pytest.fixture
+def ask(tmp_path):
+    """The result, or the error's message."""
+
+    def run(content, sql="SELECT * FROM data", **options):
+        (tmp_path / "file").write_bytes(content.encode() if isinstance(content, str) else content)
+        answer = main({"path": str(tmp_path / "file"), "sql": sql, "options": options})
+        return answer.get("result") or answer["error"]
+
+    return run
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_a_file_as_people_save_it_reads_like_the_clean_one(ask, name):
+    result = ask(SAVED[name])
+    assert (result["columns"], result["rows"]) == (HEADER, ROWS)
+
+
+def test_what_was_left_out_is_said(ask):
+    assert "notes" not in ask(CLEAN)
+    notes = " ".join(ask(GERMAN)["notes"])
+    assert "Line 4 is the header" in notes and "from line 11 on" in notes and "left out (line 9)" in notes
+
+
+@pytest.mark.parametrize(
+    ("content", "named", "option", "value", "values"),
+    [
+        ("k;v\na;1.234\nb;5", "'1.234'", "decimal", ",", [1234, 5]),
+        ("k;v\na;1.234\nb;5", "'1.234'", "decimal", ".", [1.234, 5]),
+        ("k\tv\na\t1.234\nb\t5", "'1.234'", "decimal", ",", [1234, 5]),
+        ('k,v\na,"1,234"', "'1,234'", "decimal", ".", [1234]),
+        ("k;v\na;1,5\nb;2.5\nc;1,250", "'1,250'", "decimal", ",", [1.5, 2.5, 1.25]),
+        ("k,v\na,01/02/2024", "'01/02/2024'", "date_order", "dmy", ["2024-02-01"]),
+        ("k,v\na,01/02/2024 1:05 PM", "01/02/2024", "date_order", "mdy", ["2024-01-02 13:05:00"]),
+        ("k,v\na,24-01-05", "'24-01-05'", "date_order", "ymd", ["2024-01-05"]),
+        ("k,v\nShell,5\nTotal,7", "Line 3", "totals", "keep", [5, 7]),
+        ("k,v\nTotal,12\na,5\nb,7", "Line 2", "totals", "drop", [5, 7]),
+        ("k,v\na,1\nb,2\n,3", "Line 4", "totals", "keep", [1, 2, 3]),
+        ("a,1\nb,2", "Line 1", "header_line", 0, [1, 2]),
+        ("k,10\nb,2", "Line 1", "header_line", 1, [2]),
+        ("k,v\na,Müller".encode("cp1252"), "utf-8", "encoding", "cp1252", ["Müller"]),
+    ],
+)
+def test_what_is_ambiguous_is_named_with_the_argument_that_settles_it(ask, content, named, option, value, values):
+    message = ask(content)
+    assert named in message and f"`{option}`" in message
+    assert [row[1] for row in ask(content, **{option: value})["rows"]] == values
+
+
+def test_an_unclear_column_matters_only_to_a_query_that_reads_it(ask):
+    content = "day,n\n01/02/2024,1\n03/04/2024,2"
+    assert ask(content, "SELECT count(*), sum(n) FROM data")["rows"] == [[2, 3]]
+    assert "`date_order`" in ask(content, "SELECT sum(n) FROM data WHERE DAY > '2024'")
+
+
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        ("a,b\n1.250,2\n3,4", [[1.25, 2], [3, 4]]),
+        ("a;b\n1.250;2,5", [[1250, 2.5]]),
+        ("a,b\n01/02/2024,13/02/2024", [["2024-02-01", "2024-02-13"]]),
+        ("amount\n1,5\n2,25", [[1.5], [2.25]]),
+        ("Report\namount\n1\n2", [[1], [2]]),
+        ("name\nAnn\nLee, Bo\nCy", [["Ann"], ["Lee, Bo"], ["Cy"]]),
+        ("k,2023,2024\na,1,2", [["a", 1, 2]]),
+        (",a\n0,x\n1,y", [[0, "x"], [1, "y"]]),
+        ("a,b,c\nx,y\nz", [["x", "y", None], ["z", None, None]]),
+        ("k,v\na,5\nTotal Energies,5\nb,1", [["a", 5], ["Total Energies", 5], ["b", 1]]),
+        ("a,b,c\n+4915112345678,12345678901234567890,1.2.10", [["+4915112345678", "12345678901234567890", "1.2.10"]]),
+        ('a,b,c\n12.5%,"1,23,456.5",TRUE', [[0.125, 123456.5, 1]]),
+        ("a,b\n2024-01-05T10:00:00+0100,9007199254740993", [["2024-01-05 10:00:00+01:00", 9007199254740993]]),
+        ('a,b\n"two\nlines","a ""quote"""', [["two\nlines", 'a "quote"']]),
+        ("a,b\n", []),
+    ],
+)
+def test_values(ask, content, rows):
+    assert ask(content)["rows"] == rows
+
+
+def test_every_column_gets_a_name_of_its_own(ask):
+    assert ask('a,A,,"x ""y""); DROP"\n1,2,3,4')["columns"] == ["a", "A_2", "column3", 'x "y"); DROP']
+
+
+@given(
+    st.integers(-(10**12), 10**12), st.sampled_from([",.", ".,", " ,", "'."]), st.sampled_from(["{}", "{} €", "${}"])
+)
+def test_any_amount_in_any_country_s_spelling(cents, marks, shape):
+    text = shape.format(f"{cents / 100:,.2f}".translate(str.maketrans(",.", marks)))
+    assert {mark: number(text, mark) for mark in MARKS} == dict.fromkeys(MARKS) | {marks[1]: cents / 100}
+
+
+def test_any_text_gets_an_answer_or_a_message(ask):
+    pieces = [*',;\t\n\n"- .%e(0:', "1", "234", "a", "Total", "1/2/24", "[", "{", "# ", "\0", "sep=", "٣"]
+
+    @given(st.lists(st.sampled_from(pieces), max_size=30).map("".join))
+    def check(text):
+        result = ask(text)
+        assert isinstance(result, str) or all(len(row) == len(result["columns"]) for row in result["rows"])
+
+    check()
+
+
+@pytest.mark.parametrize("cells", [["1", "2", "about 3"], ["1", "2", "#DIV/0!"], ["$1", "€2"], ["007", "1,5"]])
+def test_a_sum_never_counts_text_as_a_number(ask, cells):
+    assert "sum() would be wrong" in ask(
+        "k;v\n" + "".join(f"a;{cell}\n" for cell in cells), 'SELECT sum("v") FROM data'
+    )
+
+
+def test_text_among_numbers_can_be_left_out(ask):
+    result = ask("v\n0.1\n0.2\nabout 3", "SELECT sum(v) FROM data WHERE typeof(v) != 'text'")
+    assert result["rows"] == [[0.3]] and "'about 3'" in result["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "empty"),
+        ("a,b\n1,2\n1,2,3", "Line 3 has 3 cells"),
+        ('a,b\n1,"2\n3,4\n', "opens in line 2"),
+        (b"PK\x03\x04", "workbook"),
+        ('[{"a": 1},\n]', "not valid JSON in line 2"),
+        ('{"a": [{"x": 1}], "b": [{"y": 1}]}', "several lists of records (a, b)"),
+        pytest.param("[" * 100_000, "nested too deeply", id="deep"),
+        pytest.param("a," * 1000, "limit is 900", id="wide"),
+    ],
+)
+def test_a_file_that_is_no_table_is_refused_with_the_cause(ask, content, cause):
+    assert cause in ask(content)
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "DELETE FROM data",
+        "WITH x AS (SELECT 1) UPDATE data SET zip = 1",
+        "CREATE TEMP TABLE t (a)",
+        "ATTACH '{}' AS other",
+        "VACUUM INTO '{}'",
+        "PRAGMA query_only = OFF",
+        "SELECT 1; DROP TABLE data",
+        "SELECT load_extension('{}')",
+        "",
+    ],
+)
+def test_a_query_can_only_read(ask, tmp_path, sql):
+    assert "has the columns" in ask(CLEAN, sql.format(tmp_path / "made")) and not (tmp_path / "made").exists()
+
+
+def test_queries(ask):
+    assert 'no such column: amont. Text goes in single quotes. The table `data` has the columns "date", ' in ask(
+        CLEAN, 'SELECT sum("amont") FROM data'
+    )
+    result = ask(CLEAN, """SELECT strftime('%m', date) AS "the month", sum("amount"), '"' FROM data GROUP BY 1;""")
+    assert result["rows"] == [["01", 1135.25, '"'], ["02", 20500, '"']]
+    assert result["columns"][:2] == ["the month", 'sum("amount")']
+    nested = '[{"tags": ["a", "b"], "user": {"id": 7}}]'
+    assert ask(nested, "SELECT value, json_extract(user, '$.id') FROM data, json_each(tags)")["rows"] == [
+        ["a", 7],
+        ["b", 7],
+    ]
+    endless = ask(CLEAN, "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT i FROM n")
+    assert len(endless["rows"]) == 10_000 and "first 10,000 rows" in endless["notes"][0]
+
+
+async def test_in_the_sandbox(rig):
+    (rig.folder / "Umsatz 2024.csv").write_bytes(GERMAN.encode("cp1252"))
+    asked = {"path": "Umsatz 2024.csv", "sql": "SELECT * FROM data"}
+    assert "`encoding`" in await rig.error("analyze_data", **asked)
+    result = await rig.call("analyze_data", **asked, encoding="cp1252")
+    assert (result["columns"], result["rows"]) == (HEADER, ROWS)
+    assert [path.name for path in rig.folder.iterdir()] == ["Umsatz 2024.csv"]
+
+
+async def test_a_table_larger_than_sqlite_s_cache_spills_to_the_sandbox_s_temporary_folder(rig):
+    (rig.folder / "a.csv").write_text("k,v\n" + f"{'x' * 1000},2\n" * 8000)
+    assert (await rig.call("analyze_data", path="a.csv", sql="SELECT sum(v) FROM data"))["rows"] == [[16_000]]
+
+
+async def test_size_and_time_are_bounded(rig):
+    rig.configure(max_data_file="1KB", sandbox={"timeout": "1s"})
+    (rig.folder / "big.csv").write_text("a\n" * 1000)
+    (rig.folder / "a.csv").write_text(CLEAN)
+    assert "the limit is 1KB" in await rig.error("analyze_data", path="big.csv", sql="SELECT 1")
+    endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n"
+    assert "1s" in await rig.error("analyze_data", path="a.csv", sql=endless)
