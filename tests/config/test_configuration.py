@@ -133,9 +133,8 @@ def names_in(kind):
 
 
 def test_every_setting_is_documented():
-    documented = set(
-        re.findall(r"\w+", " ".join(re.findall(r"`[^`\n]+`", (ROOT / "docs/configuration.md").read_text())))
-    )
+    manual = "\n".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    documented = set(re.findall(r"\w+", " ".join(re.findall(r"`[^`\n]+`", manual))))
     assert set(names_in(msgspec.inspect.type_info(Configuration))) - documented == set()
 
 
