@@ -85,9 +85,13 @@ class Allowlist:
             return self._lists(address, port) or ("*" in listed and _is_public(address))
         name = host.lower().removesuffix(".")
         # A number such as 2130706433 is no name, and the system would read it as an address.
-        return bool(_NAME.fullmatch(name)) and any(
-            isinstance(hosts, str) and (name.endswith(hosts[1:]) if hosts[0] == "*" else name == hosts)
-            for hosts in listed
+        return (
+            len(name) <= 253
+            and bool(_NAME.fullmatch(name))
+            and any(
+                isinstance(hosts, str) and (name.endswith(hosts[1:]) if hosts[0] == "*" else name == hosts)
+                for hosts in listed
+            )
         )
 
     def permits_address(self, text: str, port: int) -> bool:

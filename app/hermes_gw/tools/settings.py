@@ -23,7 +23,7 @@ class ToolsSettings(Settings, frozen=True):
     search: SearchSettings | None = None
     image: ImageSettings | None = None
     read_file_page: Count = 6000
-    max_data_file: Size = Size(64 * 1024**2)
+    max_data_file: Size = Size(32 * 1024**2)
 
     def __post_init__(self) -> None:
         try:

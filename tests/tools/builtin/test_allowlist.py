@@ -52,8 +52,8 @@ def test_names():
     assert listed.permits_host("one.test", 8443)
 
 
-@pytest.mark.parametrize("host", ["2130706433", "127.1", "0177.0.0.1", "127.0.0.1.", ""])
-def test_a_number_is_not_a_name(host):
+@pytest.mark.parametrize("host", ["2130706433", "127.1", "0177.0.0.1", "127.0.0.1.", "", "a" * 254])
+def test_a_wildcard_takes_names_only(host):
     assert not Allowlist(["*"]).permits_host(host, 80)
 
 

@@ -74,7 +74,7 @@ SAVED = {
     "fenced": f"```csv\n{CLEAN}```\n",
     "header again": CLEAN.replace("2024-02-03", f"{HEAD}\n2024-02-03"),
     "merged cells above": f"Who,,,What,\n{CLEAN}",
-    "units below": f"{HEAD}\n,,,pcs,$\n{BODY}",
+    "units below": f"{HEAD}\n,,,-,$\n{BODY}",
     "subtotals": CLEAN.replace("2024-02-03", "January total,,,1503,1135.25\n2024-02-03") + "Grand Total,,,,21635.25",
     "nameless totals": CLEAN + ",,,1503,21635.25\n",
     "spaces in numbers": CLEAN.replace("1234.5", "1\u202f234.5").replace("20500", "20'500").replace("-99", "−99"),
@@ -170,6 +170,13 @@ def test_an_unclear_column_matters_only_to_a_query_that_reads_it(ask):
 )
 def test_values(ask, content, rows):
     assert ask(content)["rows"] == rows
+
+
+def test_a_long_file_is_judged_by_its_last_rows_too(ask):
+    content = "day;amount;zip;name\n" + "01/02/2024;1.500;80331;a\n" * 15_000 + "13/02/2024;2,5;01067;7\n"
+    assert ask(content, "SELECT min(day), sum(amount), min(zip), min(name) FROM data")["rows"] == [
+        ["2024-02-01", 22_500_002.5, "01067", "7"]
+    ]
 
 
 def test_every_column_gets_a_name_of_its_own(ask):

@@ -144,6 +144,8 @@ async def test_a_bad_request_is_named_and_not_sent(rig, far, arguments, cause):
 async def test_replies_that_are_not_text_or_lead_nowhere(rig, far):
     rig.configure(allowed_hosts=[far.host])
     far.routes |= {"/bytes": reply(body=b"\0\1"), "/file": redirect("file:///x"), "/broken": redirect("http://[/")}
+    far.routes["/codec"] = reply(body=b"a", content_type="text/plain", charset="punycode")
+    assert "unknown encoding 'punycode'" in await fails(rig, f"{far.url}/codec")
     assert "2 bytes that are not text" in (await get(rig, f"{far.url}/bytes"))["note"]
     assert "http:// or https://" in await fails(rig, f"{far.url}/file")
     assert "not valid" in await fails(rig, f"{far.url}/broken")

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from hermes_gw.config.reader import secrets_in
 from hermes_gw.core.errors import ConfigError
 from hermes_gw.core.tools import ToolError
+from hermes_gw.tools.custom.catalog import check_storable
 from hermes_gw.tools.custom.requests import RequestTemplate
 from hermes_gw.tools.custom.settings import HttpApi
 from tests.tools.builtin.rig import redirect, reply
@@ -146,3 +147,26 @@ async def test_a_faulty_definition_is_refused_with_its_cause(rig, fields, cause)
     with pytest.raises(ConfigError) as raised:
         rig.define(**{"type": "http_api", "url": "https://a.test", "input_schema": {"properties": {"x": {}}}} | fields)
     assert cause in str(raised.value) and "u:password" not in str(raised.value)
+
+
+async def test_data_that_only_looks_like_a_key_is_left_alone(rig, far):
+    far.routes["/"] = {"article": "sk-2024-winter-collection"}
+    rig.define(type="http_api", url=far.url)
+    assert await rig.call("it") == far.routes["/"]
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        lambda value: {"headers": {"Authorization": f"Bearer {value}"}},
+        lambda value: {"headers": {"X-Api-Key": value}},
+        lambda value: {"query": {"access_token": value}},
+        lambda value: {"url": f"https://a.test/?key={value}"},
+        lambda value: {"body": {"password": value}},
+    ],
+)
+def test_a_definition_that_is_stored_names_its_credentials(place):
+    check_storable(HttpApi(**{"name": "it", "url": "https://a.test"} | place("{{secrets.k}}")))
+    with pytest.raises(ConfigError, match=r"tools\.secrets") as raised:
+        check_storable(HttpApi(**{"name": "it", "url": "https://a.test"} | place("of-mine")))
+    assert "of-mine" not in str(raised.value)

@@ -91,6 +91,9 @@ async def test_a_value_is_no_option(rig):
     (rig.folder / "-n").write_text("text")
     rig.define(type="shell", command="cat {{x}}")
     assert "begin with a dash" in await rig.error("it", x="-n")
+    rig.define(type="shell", command="echo {{x}}")
+    assert "begin with a dash" in await rig.error("it", x="-n")
+    assert (await rig.call("it", x="-5 degrees"))["stdout"] == "-5 degrees\n"
     rig.define(type="shell", command="cat {{flag}} -- {{x}}", input_schema=takes(flag={"enum": ["-E"]}, x={}))
     assert (await rig.call("it", flag="-E", x="-n"))["stdout"] == "text"
 

@@ -46,12 +46,12 @@ class _Selection:
 
 def _masked(value: Any, redact: Redactor) -> Any:
     if isinstance(value, dict):
-        return {redact(key): _masked(item, redact) for key, item in value.items()}
+        return {redact.secrets(key): _masked(item, redact) for key, item in value.items()}
     if isinstance(value, list):
         return [_masked(item, redact) for item in value]
-    if isinstance(value, int) and redact(str(value)) == MASK:
+    if isinstance(value, int) and redact.secrets(str(value)) == MASK:
         return MASK
-    return redact(value) if isinstance(value, str) else value
+    return redact.secrets(value) if isinstance(value, str) else value
 
 
 def api_tool(definition: HttpApi, settings: ToolsSettings, client: Client) -> Tool:
@@ -77,7 +77,7 @@ def api_tool(definition: HttpApi, settings: ToolsSettings, client: Client) -> To
         if not mapping and "json" not in reply.headers.get("Content-Type", "").lower():
             if "\0" in (text := reply.text):
                 raise ToolError(f"{_WHO} answered with {len(reply.body):,} bytes that are not text.")
-            return redact(text)
+            return redact.secrets(text)
         document = decoded(reply, object, f"{_WHO} did not answer with JSON")
         if nested_deeper(document, MAX_DEPTH):
             raise ToolError(f"{_WHO} answered with JSON that is nested more than {MAX_DEPTH} levels deep.")

@@ -1,5 +1,8 @@
 """From a definition to a tool. Whatever can be wrong with a definition is found here, not at its first call."""
 
+import re
+from urllib.parse import parse_qsl
+
 from hermes_gw.core.errors import ConfigError
 from hermes_gw.core.sandbox import Sandbox
 from hermes_gw.outbound.client import Client
@@ -8,6 +11,24 @@ from hermes_gw.tools.custom.script import script_tool
 from hermes_gw.tools.custom.settings import CustomTool, HttpApi, PythonScript, Shell
 from hermes_gw.tools.custom.shell import shell_tool
 from hermes_gw.tools.settings import ToolsSettings
+
+_CREDENTIAL = re.compile(
+    r"authorization|cookie|key|.*(api|access|private|subscription)[-_]?key|x-.*key|.*(token|secret|password)",
+    re.IGNORECASE,
+)
+
+
+def check_storable(definition: CustomTool) -> None:
+    """For one that is to be stored, which the configuration's are not. Raises ConfigError if it holds a credential."""
+    if isinstance(definition, HttpApi):
+        body = definition.body if isinstance(definition.body, dict) else {}
+        in_url = parse_qsl(definition.url.partition("?")[2])
+        for name, value in (*definition.headers.items(), *definition.query.items(), *in_url, *body.items()):
+            if _CREDENTIAL.fullmatch(name) and isinstance(value, str) and value and "{{" not in value:
+                raise ConfigError(
+                    f"Custom tool `{definition.name}`: the value of `{name}` would be stored. "
+                    "Put it under `tools.secrets`, and write {{secrets.NAME}} here."
+                )
 
 
 def custom_tool(

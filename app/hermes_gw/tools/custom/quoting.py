@@ -19,7 +19,7 @@ _BEFORE_CODE = re.compile(
     r"|(\S*/)?([gm]?awk|sed|jq)( -[vF] \S+| --arg(json)? \S+ \S+| (?!-[vFf](?: |$)|--arg)-\S+)*",
     re.DOTALL,
 )
-_TAKES_NO_OPTIONS = ("[", "[[", "test", "for", "case", "echo")
+_TAKES_NO_OPTIONS = ("[", "[[", "test", "for", "case")
 _Kind = Literal["command", "backticks", "single", "double", "braces", "arithmetic", "heredoc"]
 
 
@@ -28,8 +28,8 @@ class Place(NamedTuple):
     """With `%s` for the variable's name."""
     evaluated: bool = False
     """Whether it stands in arithmetic or in another program's code, where only a number is safe."""
-    option: bool = False
-    """Whether the program would take a value with a leading dash for an option."""
+    option: str | None = None
+    """The pattern of the values that the program would take for an option."""
 
 
 @dataclass
@@ -176,7 +176,7 @@ class _Reader:
             not before or "--" in before or before[0] in _TAKES_NO_OPTIONS or (before[0] == "printf" and before[1:])
         )
         # An earlier value may be empty, which would leave this one at the start of the word.
-        option = not word.strip(HOLE) and not harmless
+        option = None if word.strip(HOLE) or harmless else r"-[neE]+\Z" if before[0] == "echo" else "-"
         level.words[-1] += HOLE
         spelling = {"single": "'\"${%s}\"'", "command": '"${%s}"', "backticks": '"${%s}"'}.get(level.kind, "${%s}")
         return Place(spelling, "arithmetic" in kinds or _is_code(before), option)

@@ -37,7 +37,7 @@ def _checked(reference: Reference, place: Place, values: dict[str, Any], schema:
         return text  # The operator wrote it.
     if place.evaluated and not re.fullmatch(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?", text):
         raise ToolError(f"`{reference}` must be a number, since the command evaluates it.")
-    if place.option and isinstance(value, str) and value.startswith("-"):
+    if place.option and isinstance(value, str) and re.match(place.option, value):
         raise ToolError(f"`{reference}` may not begin with a dash: the command would take it for an option.")
     return text
 

@@ -5,15 +5,17 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 from hermes_gw.tools.builtin.confined.dates import ORDERS, from_count, readings
-from hermes_gw.tools.builtin.confined.numbers import MARKS, is_code, is_plain, number, unit_of
+from hermes_gw.tools.builtin.confined.numbers import MARKS, is_code, is_plain, number, unit_of, usual
 
 # Among numbers or dates, these mean that there is no value. Among texts they are texts: NA is Namibia.
 _NO_VALUE = re.compile(r"[-–—?.]+|n[./]?a\.?|#n/a|#nv|nan|null|none|nil|\\n|k\.a\.", re.IGNORECASE)
 _TRUTH = {"true": 1, "false": 0, "wahr": 1, "falsch": 0, "vrai": 1, "faux": 0}
 _DATE_NAME = re.compile(r"(.*[ _])?(date|datum|fecha)|date of .*|.*日期", re.IGNORECASE)
+_SURELY_TEXT = 5000
 _FORMULA = re.compile(r'="([^"]*)"')
 
 
@@ -61,14 +63,23 @@ class Column:
         """A cell that is not of the column's kind. It stays as it is written."""
         self._texts = self._truths = self._codes = 0
         self._convention = ""
+        self._day = lru_cache(1024)(self._date)
         self._spelt: str | None = None
         self.counted_days = _DATE_NAME.fullmatch(name) is not None
         """Whether it is called a date, and each of its numbers stands for one."""
 
     def see(self, cells: Iterable[Any]) -> None:
+        if self._texts > _SURELY_TEXT and self._texts > 9 * (self.numbers.cells + self.dates.cells):
+            return
+        # Most cells of a large file are of a kind that the column has shown already, and can teach nothing new.
+        mark = self.numbers.proven
+        known = usual(mark).fullmatch if mark in self._fractional and mark else None
+        integers = self.bare_integers and not self.counted_days
         for cell, count in Counter(cells).items():
             if isinstance(cell, str):
-                if (text := cell.strip()) and not _NO_VALUE.fullmatch(text):
+                if (known and known(cell)) or (integers and is_plain(cell)):
+                    self.numbers.cells += count
+                elif (text := cell.strip()) and not _NO_VALUE.fullmatch(text):
                     self._see(text, count)
             elif cell is not None:
                 self.numbers.cells += count
@@ -139,6 +150,12 @@ class Column:
                 f"Give `date_order`: {orders}."
             )
 
+    def _date(self, text: str) -> str | None:
+        if self.counted_days and is_plain(text):
+            return from_count(int(text))
+        days = readings(text)
+        return days.get(self._convention) or next(iter(days.values()), None)
+
     def value(self, cell: Any) -> Any:
         if not isinstance(cell, str):
             return cell
@@ -154,11 +171,8 @@ class Column:
             value = number(text, self._convention)
             if value is None:
                 value = number(text, "." if self._convention == "," else ",")
-        elif self.kind == "date" and self.counted_days and is_plain(text):
-            value = from_count(int(text))
         elif self.kind == "date":
-            days = readings(text)
-            value = days.get(self._convention) or next(iter(days.values()), None)
+            value = self._day(text)
         else:
             value = _TRUTH.get(text.lower())
         if value is None and not _NO_VALUE.fullmatch(text):

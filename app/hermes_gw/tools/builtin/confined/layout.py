@@ -19,7 +19,7 @@ _SAMPLE = 200
 _DELIMITERS = "\t;|,"
 _NO_DELIMITER = "\x1f"
 _DECLARATION = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
-_UNIT_CELL = re.compile(rf"|{UNIT}|%|\[[^\d]{{1,12}}\]|\([^\d]{{1,12}}\)|[kcm]m|[km]g|ml|ms|kWh?|pcs|°[CF]|m[²³]")
+_UNIT_CELL = re.compile(rf"|-|{UNIT}|%|\[[^\d]{{1,12}}\]|\([^\d]{{1,12}}\)|[kcm]m|[km]g|ml|ms|kWh?|pcs|°[CF]|m[²³]")
 _YEAR = re.compile(r"(19|20)\d\d")
 
 
@@ -127,7 +127,7 @@ def _header(sample: list[Row]) -> Row:
 
 
 def _is_units(row: Row) -> bool:
-    return all(_UNIT_CELL.fullmatch(cell.strip()) for cell in row.cells)
+    return any(cell.strip(" -") for cell in row.cells) and all(_UNIT_CELL.fullmatch(cell.strip()) for cell in row.cells)
 
 
 class Sheet:

@@ -33,6 +33,11 @@ def is_plain(text: str) -> bool:
     return _PLAIN.fullmatch(text) is not None
 
 
+def usual(mark: str) -> re.Pattern[str]:
+    """Digits with this decimal mark, and nothing else."""
+    return _USUAL[mark]
+
+
 def _shape(text: str) -> re.Match[str] | None:
     return _SHAPE.fullmatch(text if text.isascii() else text.translate(_SAME)) if len(text) < 64 else None
 

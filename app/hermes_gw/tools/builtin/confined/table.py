@@ -14,7 +14,7 @@ from hermes_gw.tools.builtin.confined.records import Records, is_json
 from hermes_gw.tools.builtin.confined.totals import Totals, is_called_total
 
 MAX_COLUMNS = 900
-_CELLS_AT_ONCE = 200_000
+_CELLS_AT_ONCE = 50_000
 _OTHER_FORMATS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"%PDF", b"\x1f\x8b", b"PAR1", b"SQLite format")
 
 
