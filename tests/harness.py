@@ -199,5 +199,5 @@ async def until(condition, seconds=20):
             await asyncio.sleep(0.005)
 
 
-def new_http():
-    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout(total=60))
+def new_http(seconds=60):
+    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout(total=seconds))

@@ -146,8 +146,17 @@ async def test_export_as_json_and_as_markdown_in_which_text_stays_text(alice, mo
     assert [line.split()[1] for line in exported.text.splitlines() if line.startswith("## ")] == ["User,", "Assistant"]
 
 
-async def test_a_session_too_large_for_the_cache_still_works(start):
+async def test_sessions_too_large_for_the_cache_still_work(start):
     site = await start(session={"cache": "1KB"})
-    id = (await site.admin.chat("one"))["session_id"]
-    await asyncio.gather(*(site.admin.chat(str(n), id) for n in range(5)))
-    assert len(await site.admin.texts(id)) == 12 and site.gateway.sessions.hot_bytes == 0
+    made = [(await site.admin.chat("one"))["session_id"] for _ in range(4)]
+    await asyncio.gather(*(site.admin.chat(str(n), id) for n in range(3) for id in made))
+    assert [len(await site.admin.texts(id)) for id in made] == [8] * 4 and site.gateway.sessions.hot_bytes <= 2 * 16_384
+
+
+async def test_a_session_at_its_size_limit_takes_no_more_but_can_be_read(start):
+    site = await start(session={"max_size": "20KB"})
+    id = (await site.admin.chat("word " * 5000))["session_id"]
+    assert "20KB" in (await site.admin.send("more", id)).error(413)["message"]
+    assert len(await site.admin.texts(id)) == 2
+    calls = [(await site.admin.call("write_file", {"path": "a", "text": "x" * 9000})).ok for _ in range(4)]
+    assert calls[0]["session_id"] == calls[1]["session_id"] != calls[3]["session_id"]

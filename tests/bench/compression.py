@@ -67,7 +67,7 @@ async def once(tier, seed, summariser):
     # To meet the last tier, the one before it is put off; as it is when one long message skips it.
     compression = {"timeout": "10m"} | ({"summarise_at": 0.9} if tier == "condense" else {})
     with tempfile.TemporaryDirectory() as folder:
-        async with FakeModel(window=WINDOW) as model, new_http() as http:
+        async with FakeModel(window=WINDOW) as model, new_http(None) as http:
             model.default = talk.answer
             site = Site(Path(folder), http, [FunctionTool(talk.lookup, "lookup")], os.environ)
             models = [{"name": "main", "url": model.url}, summariser | {"name": "summariser", "tier": "fast"}]

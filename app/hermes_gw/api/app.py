@@ -73,7 +73,7 @@ def _error_response(request: Request[Any, Any, Any], raised: Exception) -> Respo
 def _app() -> Litestar:
     return Litestar(
         ROUTES,
-        guards=[guard],
+        before_request=guard,
         request_class=ApiRequest,
         exception_handlers={Exception: _error_response},
         openapi_config=None,

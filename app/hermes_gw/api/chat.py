@@ -6,7 +6,7 @@ import msgspec
 from litestar import Response, post
 
 from hermes_gw.access.roles import CHAT
-from hermes_gw.api.requests import ApiRequest, header, shaped
+from hermes_gw.api.requests import ApiRequest, Json, header, shaped
 from hermes_gw.api.turns import KEEP_ALIVE, Chat, event_stream, events, idempotency
 from hermes_gw.engine.results import TurnResult
 from hermes_gw.gateway.inbound import Receipt
@@ -22,7 +22,7 @@ async def chat(request: ApiRequest) -> Response[TurnResult]:
     receipt = await request.gateway.intake.submit(inbound)
     if asked.stream:
         return event_stream(_stream(receipt, request.control.server.keep_alive), {})  # type: ignore[return-value]
-    return Response(await receipt.result())
+    return Json(await receipt.result())
 
 
 async def _stream(receipt: Receipt, quiet: float) -> AsyncIterator[bytes]:

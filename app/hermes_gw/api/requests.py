@@ -7,9 +7,8 @@ from functools import partial
 from typing import Annotated, Any, Generic, Protocol, TypeVar
 
 import msgspec
-from litestar import Request
+from litestar import Request, Response
 from litestar.connection import ASGIConnection
-from litestar.handlers import BaseRouteHandler
 from litestar.params import QueryParameter
 from msgspec import Struct
 
@@ -20,6 +19,7 @@ from hermes_gw.core.identity import Identity
 from hermes_gw.core.nesting import MAX_DEPTH, nested_deeper
 from hermes_gw.gateway.gateway import Gateway
 from hermes_gw.insight.audit import Audit
+from hermes_gw.sessions.session import Session
 
 T = TypeVar("T")
 
@@ -90,11 +90,14 @@ async def identify(connection: ASGIConnection[Any, Any, Any, Any]) -> Identity:
     )
 
 
-async def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler) -> None:
-    """It runs before the body is read."""
-    permission = handler.opt.get(PERMISSION, "admin")
+async def guard(request: Request[Any, Any, Any]) -> None:
+    """It runs before every HTTP route, and before its parameters or body are read.
+
+    It is a `before_request` hook, since Litestar copies the whole handler for each call of one of its own guards.
+    """
+    permission = request.route_handler.opt.get(PERMISSION, "admin")
     if permission != PUBLIC:
-        identity = connection.scope["user"] = await identify(connection)
+        identity = request.scope["user"] = await identify(request)
         if permission != ANY_KEY:
             identity.require(permission)
 
@@ -139,6 +142,12 @@ class ApiRequest(Request[Identity, Any, Any]):
     async def audit(self, action: str, /, *, ok: bool = True, **details: Any) -> None:
         await self.gateway.actions.record(self.user.user, action, details, ok=ok)
 
+    async def own_session(self, id: str, *, deleted_too: bool = False, calls_too: bool = False) -> Session:
+        session = await self.gateway.sessions.owned(self.user, id, deleted_too=deleted_too, calls_too=calls_too)
+        if session.created.user != self.user.user:  # Only the admin socket gets this far.
+            await self.audit(f"sessions.{self.route_handler.handler_name}", session_id=id, user=session.created.user)
+        return session
+
     async def read(self, kind: type[T]) -> T:
         return shaped(await self.json(), kind)
 
@@ -159,6 +168,23 @@ class ApiRequest(Request[Identity, Any, Any]):
         if max(announced, received) > limit:
             raise TooLarge(f"The body is larger than {limit}, the limit set by server.max_body.")
         return b"".join(chunks)
+
+
+class Json(Response[T]):
+    """A reply of status 200 for the routes that carry every turn, at a fraction of the general one's cost."""
+
+    def __init__(self, content: T, headers: dict[str, str] | None = None) -> None:
+        self._body = msgspec.json.encode(content)
+        self._headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(self._body))]
+        if headers:
+            self._headers += ((name.encode(), value.encode()) for name, value in headers.items())
+
+    def to_asgi_response(self, *_: Any, **__: Any) -> Any:
+        return self._send
+
+    async def _send(self, scope: Any, receive: Any, send: Any) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": self._headers})
+        await send({"type": "http.response.body", "body": self._body})
 
 
 Limit = Annotated[int, QueryParameter(ge=1, le=1000, description="The most items to return.")]

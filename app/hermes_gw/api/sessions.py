@@ -45,13 +45,6 @@ class Share(Body, frozen=True):
     to: str | None = None
 
 
-async def _own(request: ApiRequest, id: str, *, deleted_too: bool = False) -> Session:
-    session = await request.gateway.sessions.owned(request.user, id, deleted_too=deleted_too)
-    if session.created.user != request.user.user:  # Only the admin socket gets this far.
-        await request.audit(f"sessions.{request.route_handler.handler_name}", session_id=id, user=session.created.user)
-    return session
-
-
 def _show(request: ApiRequest, session: Session, version: int | None = None) -> SessionView:
     return views.show(request.gateway.sessions, session, version)
 
@@ -84,13 +77,13 @@ async def listing(
 @get("/api/sessions/{id:str}", permission=CHAT)
 async def show(request: ApiRequest, id: FromPath[str], version: FromQuery[int | None] = None) -> SessionView:
     """The whole conversation as it stands, or as it stood at `version`."""
-    return _show(request, await _own(request, id), version)
+    return _show(request, await request.own_session(id), version)
 
 
 @patch("/api/sessions/{id:str}", permission=CHAT, body=Labels)
 async def label(request: ApiRequest, id: FromPath[str]) -> SessionView:
     """Set the topic or the tags, or mark the session as important, which compresses it more gently."""
-    session, asked = await _own(request, id), await request.read(Labels)
+    session, asked = await request.own_session(id), await request.read(Labels)
     await editing.label(request.gateway.sessions, session, asked.topic, asked.tags, asked.important)
     return _show(request, session)
 
@@ -98,7 +91,7 @@ async def label(request: ApiRequest, id: FromPath[str]) -> SessionView:
 @get("/api/sessions/{id:str}/changes", permission=CHAT)
 async def changes(request: ApiRequest, id: FromPath[str], limit: Limit = 100, cursor: Cursor = None) -> Page[Change]:
     """What made each version, oldest first."""
-    found = views.changes(request.gateway.sessions, await _own(request, id), position(cursor), limit + 1)
+    found = views.changes(request.gateway.sessions, await request.own_session(id), position(cursor), limit + 1)
     return page(found, limit, lambda change: change.version)
 
 
@@ -107,7 +100,7 @@ async def export(
     request: ApiRequest, id: FromPath[str], format: FromQuery[Literal["json", "markdown"]] = "json"
 ) -> Response[SessionView | str]:
     """The conversation as a file."""
-    view = _show(request, await _own(request, id))
+    view = _show(request, await request.own_session(id))
     headers = {"Content-Disposition": f'attachment; filename="{view.id}.{"json" if format == "json" else "md"}"'}
     if format == "json":
         return Response(view, headers=headers)
@@ -117,7 +110,7 @@ async def export(
 @post("/api/sessions/{id:str}/rollback", status_code=200, permission=CHAT, body=Rollback)
 async def rollback(request: ApiRequest, id: FromPath[str]) -> SessionView:
     """Make an earlier version the current one. That is a new version, so it can be undone in the same way."""
-    session, asked = await _own(request, id), await request.read(Rollback)
+    session, asked = await request.own_session(id), await request.read(Rollback)
     await editing.roll_back(request.gateway.sessions, session, asked.version)
     return _show(request, session)
 
@@ -125,7 +118,7 @@ async def rollback(request: ApiRequest, id: FromPath[str]) -> SessionView:
 @post("/api/sessions/{id:str}/fork", permission=CHAT, body=Fork)
 async def fork(request: ApiRequest, id: FromPath[str]) -> SessionView:
     """A new session with the messages of a version, by default the current one."""
-    parent, asked = await _own(request, id), await request.read(Fork)
+    parent, asked = await request.own_session(id), await request.read(Fork)
     await request.gateway.caps.check_storage(parent.created.user)
     return _show(
         request,
@@ -136,11 +129,11 @@ async def fork(request: ApiRequest, id: FromPath[str]) -> SessionView:
 @post("/api/sessions/{id:str}/share", status_code=200, permission=CHAT, body=Share)
 async def share(request: ApiRequest, id: FromPath[str]) -> SessionView:
     """Copy messages into the session `to`, by default this fork's parent. The reply is that session."""
-    source, asked = await _own(request, id), await request.read(Share)
+    source, asked = await request.own_session(id), await request.read(Share)
     to = asked.to or source.created.parent
     if to is None:
         raise BadInput("Name the session to share into in `to`: this one is no fork, so it has no parent.")
-    target = await _own(request, to)
+    target = await request.own_session(to)
     await request.gateway.caps.check_storage(target.created.user)
     await editing.share(request.gateway.sessions, source, target, asked.message_ids)
     return _show(request, target)
@@ -149,7 +142,7 @@ async def share(request: ApiRequest, id: FromPath[str]) -> SessionView:
 @post("/api/sessions/{id:str}/pause", status_code=200, permission=CHAT)
 async def pause(request: ApiRequest, id: FromPath[str]) -> SessionView:
     """Refuse new messages until it is resumed. Those already accepted are answered."""
-    session = await _own(request, id)
+    session = await request.own_session(id)
     await editing.set_status(request.gateway.sessions, session, "paused", only_from=("active", "archived"))
     return _show(request, session)
 
@@ -157,7 +150,7 @@ async def pause(request: ApiRequest, id: FromPath[str]) -> SessionView:
 @post("/api/sessions/{id:str}/resume", status_code=200, permission=CHAT)
 async def resume(request: ApiRequest, id: FromPath[str]) -> SessionView:
     """Take messages again."""
-    session = await _own(request, id)
+    session = await request.own_session(id)
     await editing.set_status(request.gateway.sessions, session, "active", only_from=("paused",))
     return _show(request, session)
 
@@ -165,7 +158,7 @@ async def resume(request: ApiRequest, id: FromPath[str]) -> SessionView:
 @post("/api/sessions/{id:str}/stop", status_code=200, permission=CHAT)
 async def stop(request: ApiRequest, id: FromPath[str]) -> SessionView:
     """End the running turn and those that wait. What was written so far stays."""
-    session = await _own(request, id)
+    session = await request.own_session(id)
     await request.gateway.lanes.stop(session)
     return _show(request, session)
 
@@ -173,7 +166,7 @@ async def stop(request: ApiRequest, id: FromPath[str]) -> SessionView:
 @post("/api/sessions/{id:str}/restore", status_code=200, permission=CHAT)
 async def restore(request: ApiRequest, id: FromPath[str]) -> SessionView:
     """Undo a deletion, or bring the session back from the archive."""
-    session = await _own(request, id, deleted_too=True)
+    session = await request.own_session(id, deleted_too=True)
     await editing.set_status(request.gateway.sessions, session, "active", only_from=("deleted", "archived"))
     return _show(request, session)
 
@@ -181,7 +174,7 @@ async def restore(request: ApiRequest, id: FromPath[str]) -> SessionView:
 @delete("/api/sessions/{id:str}", status_code=200, permission=CHAT)
 async def remove(request: ApiRequest, id: FromPath[str]) -> views.Deleted:
     """Delete the session. Until `erased_at` it can be restored."""
-    session = await _own(request, id, deleted_too=True)
+    session = await request.own_session(id, deleted_too=True)
     await request.gateway.delete(session)
     return views.deleted(request.gateway.sessions, session)
 

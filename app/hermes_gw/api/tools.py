@@ -136,7 +136,7 @@ async def list_files(
     cursor: Cursor = None,
 ) -> Page[FileView]:
     """The files of the session's workspace, now or at a version."""
-    session = await request.gateway.sessions.owned(request.user, id, calls_too=True)
+    session = await request.own_session(id, calls_too=True)
     files = session.views[check_version(session, version)].files.resolved()
     paths = sorted(path for path in files if path > (cursor or ""))[: limit + 1]
     return page([file_view(id, path, files[path]) for path in paths], limit, lambda file: file.path)
@@ -147,7 +147,7 @@ async def download(
     request: ApiRequest, id: FromPath[str], path: FromPath[str], version: FromQuery[int | None] = None
 ) -> Stream:
     """A file's content. It is always a download, so that a page that a model wrote cannot run on this site."""
-    session, path = await request.gateway.sessions.owned(request.user, id, calls_too=True), _path(path)
+    session, path = await request.own_session(id, calls_too=True), _path(path)
     file = session.views[check_version(session, version)].files.resolved().get(path)
     if file is None:
         raise NotFound("The session has no such file.")
@@ -169,7 +169,8 @@ async def download(
 async def upload(request: ApiRequest, id: FromPath[str], path: FromPath[str]) -> FileView:
     """Put the body into the workspace as a file, for the tools to work on."""
     gateway = request.gateway
-    session = await gateway.sessions.owned(request.user, id)
+    session = await request.own_session(id)
+    gateway.sessions.check_room(session)
     await gateway.caps.check_storage(session.created.user)
     path, data = _path(path), await request.body()
     try:

@@ -25,6 +25,19 @@ class SessionOrigin(NamedTuple):
     channel: int
 
 
+_stock: list[bytes] = []
+
+
+def random_bytes() -> bytes:
+    """Sixteen, from the system's source. They are fetched in bulk: each fetch lets go of the interpreter's lock."""
+    while True:
+        try:
+            return _stock.pop()
+        except IndexError:
+            block = os.urandom(4096)
+            _stock.extend([block[start : start + 16] for start in range(0, 4096, 16)])
+
+
 def now() -> int:
     return time.time_ns() // 1_000_000
 
@@ -39,7 +52,7 @@ def channel_code(channel: str) -> int:
 
 def session_id(at: int, node: int, channel: str) -> str:
     origin = (at << 16) | (node << 8) | channel_code(channel)
-    return f"{origin << _RANDOM_BITS | int.from_bytes(os.urandom(9)) >> 2:032x}"
+    return f"{origin << _RANDOM_BITS | int.from_bytes(random_bytes()[:9]) >> 2:032x}"
 
 
 def session_origin(id: str) -> SessionOrigin:
@@ -49,7 +62,7 @@ def session_origin(id: str) -> SessionOrigin:
 
 def trace_id(at: int) -> str:
     """A turn's id, valid as a W3C trace id. Time comes first so that its index grows at one end."""
-    return f"{at:012x}{os.urandom(10).hex()}"
+    return f"{at:012x}{random_bytes()[:10].hex()}"
 
 
 def is_id(text: str) -> bool:

@@ -27,6 +27,8 @@ class Caps:
 
     def configure(self, settings: QuotaSettings) -> None:
         self.settings = settings
+        general = (settings.per_channel, settings.per_agent)
+        self._any_group = bool(settings.channels or settings.agents) or general != (_UNLIMITED, _UNLIMITED)
         self._users = {name.lower(): quota for name, quota in settings.users.items()}
 
     def of_user(self, user: str) -> UserQuota:
@@ -34,6 +36,8 @@ class Caps:
 
     def of_groups(self, payer: Payer) -> list[tuple[Literal["channel", "agent"], str, GroupQuota]]:
         """Those that have any limit."""
+        if not self._any_group:
+            return []
         settings = self.settings
         groups: list[tuple[Literal["channel", "agent"], str, GroupQuota]] = []
         if (quota := settings.channels.get(payer.channel, settings.per_channel)) != _UNLIMITED:
@@ -44,7 +48,10 @@ class Caps:
 
     def check_cost(self, payer: Payer, unrecorded: float = 0) -> None:
         """`unrecorded` is what the caller has spent that is not yet in the journal."""
-        quota, now, ledger = self.of_user(payer.user), self._clock(), self._ledger
+        quota = self.of_user(payer.user)
+        if quota.max_cost_per_month is None and quota.max_cost_per_day is None and not self._any_group:
+            return
+        now, ledger = self._clock(), self._ledger
 
         def check(cap: float, spent: float, whose: str, period: str, left: float) -> None:
             if spent + unrecorded >= cap:

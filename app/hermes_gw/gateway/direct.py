@@ -1,6 +1,7 @@
 """A tool call that a client makes itself. It passes the same gate as a model's, and is recorded in a session."""
 
 import asyncio
+from contextlib import suppress
 from typing import Any
 
 from hermes_gw.core import ids
@@ -45,6 +46,7 @@ class DirectCalls:
         session = await (sessions.owned(identity, session_id) if session_id else self._own_session(identity, channel))
         if session.status == "paused":
             raise Conflict("The session is paused. Resume it first.", code="session_paused")
+        sessions.check_room(session)
         payer = e.Payer(session.created.user, "", channel)
         await self._admission.admit(payer, session, "normal", may_degrade=False)
         tool = toolbox.registry.resolve(name, identity.user, session.id)
@@ -60,10 +62,11 @@ class DirectCalls:
         stream = f"{CONVERSATION}/{fingerprint(identity.user, 'tool calls')}"
         async with self._claims.lock(stream):
             named = self._claims.current(stream)
-            try:
-                return await self._sessions.owned(identity, named.event.session if named else "")
-            except NotFound:
-                session = self._sessions.blank(channel)
-                await self._claims.claim(stream, named, Claimed(session.id))
-                await self._sessions.append(session, e.entry(e.Created(identity.user, "", channel), _LABELS))
-                return session
+            with suppress(NotFound):
+                session = await self._sessions.owned(identity, named.event.session if named else "")
+                if not self._sessions.is_full(session):
+                    return session
+            session = self._sessions.blank(channel)
+            await self._claims.claim(stream, named, Claimed(session.id))
+            await self._sessions.append(session, e.entry(e.Created(identity.user, "", channel), _LABELS))
+            return session

@@ -61,7 +61,27 @@ def parse_arguments(arguments: str) -> dict[str, object] | None:
     return None if nested_deeper(parsed, MAX_DEPTH) else parsed
 
 
+def _is_plain_talk(messages: Sequence[Message]) -> bool:
+    """Text alone, from the user and the assistant in turn, ending with the user. Most prompts are, and need nothing."""
+    due, after = "user", "assistant"
+    for message in messages:
+        part, *more = message.parts or (None,)
+        if (
+            more
+            or type(part) is not Text
+            or message.role != due
+            or message.name
+            or not part.text
+            or part.text.isspace()
+        ):
+            return False
+        due, after = after, due
+    return due == "assistant"
+
+
 def repair(messages: Sequence[Message], target: Target) -> list[Message]:
+    if _is_plain_talk(messages):
+        return list(messages)
     mended: list[Message] = []
     used_ids: set[str] = set()
     for index, message in enumerate(messages):

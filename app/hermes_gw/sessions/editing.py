@@ -1,12 +1,12 @@
 """What a user does to a session besides talking in it. Each is one more version; none destroys anything."""
 
-import os
 from collections.abc import Awaitable, Callable, Sequence
 
 from msgspec.structs import replace
 
 from hermes_gw.core.errors import BadInput, Conflict, NotFound
 from hermes_gw.core.files import StoredFile
+from hermes_gw.core.ids import random_bytes
 from hermes_gw.core.journal import Entry
 from hermes_gw.core.messages import File, Image, Message, Origin, Text
 from hermes_gw.sessions import events as e
@@ -17,7 +17,7 @@ _TOPIC_LENGTH = 60
 
 
 def message_id() -> str:
-    return os.urandom(8).hex()
+    return random_bytes()[:8].hex()
 
 
 def topic_of(messages: Sequence[Message]) -> str:
@@ -116,6 +116,7 @@ async def share(sessions: Sessions, source: Session, target: Session, message_id
 
     def decide() -> list[Entry]:
         _check_at_rest(target)
+        sessions.check_room(target)
         return [e.entry(e.Copied(source.id), e.Copy(tuple(copies)))]
 
     await sessions.change(target, decide)

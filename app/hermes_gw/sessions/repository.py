@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 from cachetools import LRUCache
 
 from hermes_gw.core import ids
-from hermes_gw.core.errors import NotFound, VersionConflict
+from hermes_gw.core.errors import NotFound, TooLarge, VersionConflict
 from hermes_gw.core.identity import Identity
 from hermes_gw.core.journal import Entry, Journal, Record
 from hermes_gw.sessions.events import Erased, SessionEvent
@@ -16,6 +16,8 @@ from hermes_gw.sessions.settings import SessionSettings
 
 # The cache hears of a session's growth in steps of this size, not at every event.
 _WEIGHT_STEP = 16 * 1024
+# Sessions that would take more than half the cache are held apart: else they would empty it, or never be in it.
+_LARGE_SESSIONS = 2
 
 
 def _weight(session: Session) -> int:
@@ -36,6 +38,7 @@ class Sessions:
         self._node = node
         self._live: WeakValueDictionary[str, Session] = WeakValueDictionary()
         self._hot: LRUCache[str, Session] = LRUCache(settings.cache, _weight)
+        self._large: LRUCache[str, Session] = LRUCache(_LARGE_SESSIONS)
 
     def configure(self, settings: SessionSettings) -> None:
         if settings.cache != self.settings.cache:
@@ -44,7 +47,7 @@ class Sessions:
 
     @property
     def hot_bytes(self) -> float:
-        return self._hot.currsize
+        return self._hot.currsize + sum(map(_weight, self._large.values()))
 
     def new_id(self, channel: str) -> str:
         return ids.session_id(self.clock(), self._node, channel)
@@ -138,8 +141,18 @@ class Sessions:
         session = self._live.get(id)
         return session is not None and session.file_users > 0
 
+    def is_full(self, session: Session) -> bool:
+        """A session is folded in memory whole, so its size has a ceiling."""
+        return self.settings.max_size is not None and session.weight >= self.settings.max_size
+
+    def check_room(self, session: Session) -> None:
+        if self.is_full(session):
+            message = f"The session has reached its limit of {self.settings.max_size}. Go on in a new one."
+            raise TooLarge(message, code="session_full")
+
     def cool(self, session: Session) -> None:
         self._hot.pop(session.id, None)
+        self._large.pop(session.id, None)
 
     async def _catch_up(self, session: Session) -> None:
         if not session.behind:
@@ -156,7 +169,5 @@ class Sessions:
 
     def _keep_hot(self, session: Session) -> None:
         self.cool(session)
-        kept = session.version and not session.erased and session.created.kind == "kept"
-        # One that is larger than the whole cache is loaded again for each request.
-        if kept and _weight(session) <= self._hot.maxsize:
-            self._hot[session.id] = session
+        if session.version and not session.erased and session.created.kind == "kept":
+            (self._hot if 2 * _weight(session) <= self._hot.maxsize else self._large)[session.id] = session

@@ -18,6 +18,7 @@ class CompressionSettings(Settings, frozen=True):
 
 class SessionSettings(Settings, frozen=True):
     max_tokens: Count | None = 32_768
+    max_size: Size | None = Size(128 * 1024 * 1024)
     max_waiting: Count | None = 32
     compression: CompressionSettings = CompressionSettings()
     idle_after: Duration = Duration(1800)

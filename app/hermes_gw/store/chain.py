@@ -1,14 +1,15 @@
 """The hashes. An event's covers its predecessor's, its place, its header and the digest of its salted body."""
 
-import os
 from hashlib import sha256
+
+from hermes_gw.core.ids import random_bytes
 
 SALT_BYTES = 16
 """The salt lies with the body and is erased with it, so that the digest that remains confirms no guess."""
 
 
 def salted(body: bytes) -> bytes:
-    return os.urandom(SALT_BYTES) + body
+    return random_bytes() + body
 
 
 def link(

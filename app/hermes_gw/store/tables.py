@@ -16,6 +16,9 @@ from hermes_gw.store.slots import Slots, content, is_compressed
 # Bodies are compressed together, since each alone is too short to gain; a pack is closed at this size.
 _PACK_BYTES = 4 * 1024 * 1024
 
+_MAX_HEADS = 4096
+_HEAD = "SELECT version, hash FROM events WHERE stream = ? ORDER BY version DESC LIMIT 1"
+
 _encode = msgspec.json.Encoder().encode
 _decode_pack = msgspec.msgpack.Decoder(dict[int, bytes]).decode
 
@@ -27,18 +30,24 @@ def unpack(slot: bytes) -> dict[int, bytes]:
 
 class Tables:
     def __init__(self, connection: sqlite3.Connection, kinds: Kinds) -> None:
-        self.slots = Slots(connection)
+        self._slots = Slots(connection)
         self.destroyed = True
         """Whether the log may hold bytes that were destroyed. At start it may: the last run can have been killed."""
         self._connection = connection
         self._execute = connection.execute
         self._kinds = kinds
+        self._heads: dict[str, tuple[int, bytes]] = {}
+        """The last version and hash of the streams in use."""
+
+    def rolled_back(self) -> None:
+        self._heads.clear()
+        self._slots.reset()
 
     def append(self, stream: str, expected: int, entries: Sequence[Entry], at: int) -> list[Record[Any]]:
         """A conflict is raised before anything is changed, so the transaction can go on with other appends."""
         execute = self._execute
-        head = execute("SELECT version, hash FROM events WHERE stream = ? ORDER BY version DESC LIMIT 1", (stream,))
-        version, link = head.fetchone() or (0, b"")
+        head = self._heads.get(stream) or execute(_HEAD, (stream,)).fetchone()
+        version, link = head or (0, b"")
         if version != expected:
             raise VersionConflict(f"It has changed meanwhile: it is at version {version}, not {expected}.")
         records = []
@@ -49,7 +58,7 @@ class Tables:
             header, digest, slot, size = _encode(entry.event), None, None, 0
             if entry.body is not None:
                 body = chain.salted(entry.body)
-                digest, slot, size = digest_of(body), self.slots.put(body), len(body)
+                digest, slot, size = digest_of(body), self._slots.put(body), len(body)
             for piece in entry.pieces:
                 size += self._keep(piece, at)
             link = chain.link(link, stream, version, at, size, digest, header)
@@ -60,6 +69,9 @@ class Tables:
             record = Record(stream, version, at, entry.event, size, entry.body)
             self._kinds.apply(self._connection, record)
             records.append(record)
+        if len(self._heads) >= _MAX_HEADS:
+            self._heads.clear()
+        self._heads[stream] = version, link
         return records
 
     def _keep(self, piece: Piece, at: int) -> int:
@@ -69,7 +81,7 @@ class Tables:
         # Its last use is noted by the hour, rounded up, so that a piece in steady use seldom costs a write.
         used = -(-at // HOUR) * HOUR
         if found is None:
-            self._execute("INSERT INTO pieces VALUES (?, ?, ?, ?)", (*key, self.slots.put(piece.data), used))
+            self._execute("INSERT INTO pieces VALUES (?, ?, ?, ?)", (*key, self._slots.put(piece.data), used))
             return len(piece.data)
         if found[0] < used:
             self._execute("UPDATE pieces SET used = ? WHERE scope = ? AND digest = ?", (used, *key))
@@ -84,7 +96,7 @@ class Tables:
         self._execute("DELETE FROM pieces WHERE scope = ?", (stream,))
 
     def _release(self, slots: Sequence[int]) -> None:
-        self.slots.release(slots)
+        self._slots.release(slots)
         self.destroyed |= bool(slots)
 
     def _slot(self, slot: int) -> bytes:
@@ -102,13 +114,13 @@ class Tables:
             self._release([slot])
             self._execute("UPDATE events SET slot = NULL WHERE seq = ?", (seq,))
             if size >= _PACK_BYTES or seq == rows[-1][0]:
-                packed = self.slots.put(msgspec.msgpack.encode(pack), compress=True)
+                packed = self._slots.put(msgspec.msgpack.encode(pack), compress=True)
                 self._execute("INSERT INTO packs VALUES (?, ?)", (stream, packed))
                 pack, size = {}, 0
         for digest, slot in self._execute("SELECT digest, slot FROM pieces WHERE scope = ?", (stream,)).fetchall():
             if not is_compressed(data := self._slot(slot)):
                 self._release([slot])
-                packed = self.slots.put(content(data), compress=True)
+                packed = self._slots.put(content(data), compress=True)
                 self._execute("UPDATE pieces SET slot = ? WHERE scope = ? AND digest = ?", (packed, stream, digest))
 
     def drop_claims(self, streams: Sequence[str], unused_since: int) -> None:
@@ -118,6 +130,7 @@ class Tables:
             ).fetchone():
                 self._erase(stream)
                 self._execute("DELETE FROM events WHERE stream = ?", (stream,))
+                self._heads.pop(stream, None)
 
     def drop_pieces(self, keys: Sequence[tuple[str, bytes]], unused_since: int) -> None:
         where = "FROM pieces WHERE scope = ? AND digest = ? AND used < ?"

@@ -104,8 +104,10 @@ class Writer:
         return outcomes
 
     def _roll_back(self) -> None:
-        self._connection.rollback()
-        self._tables.slots.reset()
+        try:
+            self._connection.rollback()
+        finally:
+            self._tables.rolled_back()
 
     def _truncate_log(self) -> None:
         with translated(self._path):

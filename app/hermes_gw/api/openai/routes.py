@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 
 from hermes_gw.access.roles import CHAT
 from hermes_gw.api.openai import decode, encode
-from hermes_gw.api.requests import ApiRequest, header, shaped
+from hermes_gw.api.requests import ApiRequest, Json, header, shaped
 from hermes_gw.api.turns import MAX_KEY, event_stream, idempotency
 from hermes_gw.core.errors import BadInput, NotFound
 from hermes_gw.engine.live import LiveTurn
@@ -97,7 +97,7 @@ async def completions(request: ApiRequest) -> Response[dict[str, Any]]:
         request.scope["state"]["watcher"] = asyncio.create_task(_stop_when_gone(request, receipt.live))
     completer = encode.Completer(receipt, asked.model, agent, options)
     if not asked.stream:
-        return Response(completer.whole(await receipt.result()), headers=headers)
+        return Json(completer.whole(await receipt.result()), headers=headers)
     # The status waits for the first output, so that a model that is down is an HTTP error, which clients can retry.
     progress = receipt.progress(request.control.server.keep_alive)
     first = await anext(progress, None)

@@ -25,7 +25,7 @@ from hermes_gw.core.tools import ToolSpec
 from hermes_gw.models.builder import CallDraft, ReplyBuilder
 from hermes_gw.models.errors import classify
 from hermes_gw.models.formats.base import Facts, Habits, Question, Rendering, buckets, root, under
-from hermes_gw.models.formats.schemas import tool_schema
+from hermes_gw.models.formats.schemas import EncodedTools, tool_schema
 from hermes_gw.models.formats.translation import UNSIGNED, thought_signature
 from hermes_gw.models.framing import Framing, events_or_whole
 from hermes_gw.models.repair import parse_arguments
@@ -147,6 +147,7 @@ class OpenAI:
 
     def __init__(self, settings: ModelSettings, url: URL) -> None:
         self._settings = settings
+        self._tools = EncodedTools(_tool)
         self._base = url.with_path(root(url, "/chat/completions", "/embeddings") or "/v1", keep_query=True)
         self.chat_url = under(self._base, "chat/completions")
         self.headers = {"Content-Type": "application/json"}
@@ -171,7 +172,7 @@ class OpenAI:
             [_message(message, rendering) for message in request.messages],
             {**fields, "model": self._settings.served_as, **self._streaming},
             system_message=system if request.instructions else None,
-            tool_fields={"tools": [_tool(tool) for tool in request.tools]} if request.tools else None,
+            tool_fields={"tools": self._tools(request.tools)} if request.tools else None,
         )
 
     def parser(self, reply: ReplyBuilder) -> Callable[[bytes], bool]:

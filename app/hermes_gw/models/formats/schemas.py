@@ -3,7 +3,7 @@
 A rewrite may loosen a schema for the model: whoever runs a tool checks the arguments against the original.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -11,6 +11,7 @@ from cachetools import LRUCache, cached
 from msgspec import Raw
 
 from hermes_gw.core.nesting import MAX_DEPTH, nested_deeper
+from hermes_gw.core.tools import ToolSpec
 from hermes_gw.models.errors import ModelError
 
 Schema = dict[str, Any]
@@ -32,11 +33,30 @@ _CLOSED_KEYS |= {"title", "description"}
 # References that fan out would otherwise grow a small schema exponentially.
 _MAX_INLINED_BYTES = 256 * 1024
 _MAX_INLINED_DEPTH = 16
+_MAX_KEPT, _MAX_KEPT_BYTES = 32, 64 * 1024
 
 
 def tool_schema(schema: Schema | None, style: Style = "standard") -> Raw:
     """The schema of a tool's arguments: always an object with `properties`, and with no union at the top."""
     return _tool_schema(msgspec.json.encode(schema or {}), style)[1]
+
+
+class EncodedTools:
+    """One format's JSON for a list of tools. The gateway offers the very same tuple call after call."""
+
+    def __init__(self, encode: Callable[[ToolSpec], Any]) -> None:
+        self._encode = encode
+        self._made: dict[int, tuple[Sequence[ToolSpec], Raw]] = {}
+
+    def __call__(self, tools: Sequence[ToolSpec]) -> Raw:
+        if made := self._made.get(id(tools)):
+            return made[1]
+        encoded = Raw(msgspec.json.encode([self._encode(tool) for tool in tools]))
+        if isinstance(tools, tuple) and len(encoded) < _MAX_KEPT_BYTES:
+            if len(self._made) >= _MAX_KEPT:
+                self._made.clear()
+            self._made[id(tools)] = tools, encoded  # Holding the tuple keeps its id from being used again.
+        return encoded
 
 
 def answer_schema(schema: Schema, style: Style) -> Schema:
