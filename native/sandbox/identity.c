@@ -29,8 +29,17 @@ uid_t user_to_lend(bool namespaces) {
     read_file("/proc/self/uid_map", map, sizeof map);
     bool every_id = sscanf(map, "%u %u %u", &inside, &outside, &ids) != 3 || ids == UINT32_MAX;
     bool able = holds(CAP_SETUID) && holds(CAP_SETGID) && holds(CAP_SETPCAP) && holds(CAP_DAC_OVERRIDE) &&
-                holds(CAP_FOWNER) && holds(CAP_KILL) && holds(CAP_SYS_PTRACE) && (!namespaces || holds(CAP_SYS_ADMIN));
+                holds(CAP_FOWNER) && (!namespaces || (holds(CAP_SYS_ADMIN) && holds(CAP_KILL)));
     return geteuid() == 0 && every_id && able ? FIRST_LENT_USER + getpid() : 0;
+}
+
+/* The caller keeps its capabilities. */
+void become_user(uid_t lent) {
+    long bits = SECBIT_NO_SETUID_FIXUP | SECBIT_NOROOT;
+    must(prctl(PR_SET_SECUREBITS, bits, 0L, 0L, 0L), "set the secure bits");
+    must(setgroups(0, NULL), "leave root's groups");
+    must(setresgid(lent, lent, lent), "change the group");
+    must(setresuid(lent, lent, lent), "change the user");
 }
 
 /* With no_new_privs set, no later exec brings back what is dropped here, not even for root. */
@@ -47,11 +56,7 @@ void drop_privileges(uid_t lent) {
         keep(0);
         return;
     }
-    long bits = SECBIT_NO_SETUID_FIXUP | SECBIT_NOROOT;
-    must(prctl(PR_SET_SECUREBITS, bits, 0L, 0L, 0L), "set the secure bits");
-    must(setgroups(0, NULL), "leave root's groups");
-    must(setresgid(lent, lent, lent), "change the group");
-    must(setresuid(lent, lent, lent), "change the user");
+    become_user(lent);
     keep(BIT(CAP_DAC_OVERRIDE) | BIT(CAP_FOWNER));
     must(prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, (long)CAP_DAC_OVERRIDE, 0L, 0L), "keep access to files");
     must(prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, (long)CAP_FOWNER, 0L, 0L), "keep access to files");

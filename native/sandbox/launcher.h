@@ -80,6 +80,7 @@ int listen_for_proxy(void);
 /* identity.c */
 bool holds(int capability);
 uid_t user_to_lend(bool namespaces);
+void become_user(uid_t lent);
 void drop_privileges(uid_t lent);
 void keep_only_file_privileges(void);
 

@@ -123,13 +123,14 @@ void show_workspace(const char *name) {
 
 int try_namespaces(void) {
     int status;
+    uid_t lent = user_to_lend(true);
     pid_t child = fork_into_namespaces(CLONE_NEWNET | CLONE_NEWIPC);
     if (!child) {
         begin_root("/proc");
         bind_read_only("/dev/null");
         enter_root();
         raise_loopback();
-        drop_privileges(user_to_lend(true));
+        drop_privileges(lent);
         _exit(0);
     }
     must(waitpid(child, &status, 0), "wait");

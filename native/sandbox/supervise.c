@@ -89,6 +89,8 @@ static void build(const Options *o) {
     tree_begin();
     if (o->landlock) make_rules(o);
     call.lent = user_to_lend(o->namespaces);
+    /* The broker reads the program's memory. As the same user it needs no CAP_SYS_PTRACE, which containers lack. */
+    if (call.lent && !o->namespaces) become_user(call.lent);
     call.own_count = call.lent || (o->namespaces && getuid() && counts_tasks_by_namespace());
     Inheritance given = {
         .start = open_channel(&call.start),
@@ -173,8 +175,9 @@ static long long start_job(const Options *o) {
     call.broker.folders[0] = call.workspace, call.broker.folders[1] = call.temporary;
     /* In a workspace that is over its limit code may still delete, but it can write nothing. */
     call.disk = used > o->disk ? used : o->disk;
+    long long launchers = !(call.lent && o->namespaces); /* init, or the supervisor, if it is the same user */
     /* Where the kernel counts all tasks of the user together, its limit only stops a flood between two looks. */
-    long long tasks = call.own_count ? o->processes + !call.lent : tasks_of_user() + SHARED_USER_ROOM * o->processes;
+    long long tasks = call.own_count ? o->processes + launchers : tasks_of_user() + SHARED_USER_ROOM * o->processes;
     char *order = text("%lld %lld %s", used > o->disk ? 0 : o->disk, tasks, folder);
     if (send(call.start, order, strlen(order), MSG_NOSIGNAL) < 0) abandon("the sandbox ended before its job came");
     return now() + milliseconds;

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from hermes_gw.core.errors import ConfigError
 from hermes_gw.core.sandbox import Language
 from hermes_gw.core.tools import ToolError
 from hermes_gw.outbound.children import child_environment
@@ -27,6 +28,11 @@ class Installation(NamedTuple):
 
 def _installed(executable: str, *prefixes: str) -> Installation:
     return Installation(Path(executable), [Path(executable), *(Path(top, part) for top in prefixes for part in _PARTS)])
+
+
+def check_python(named: str | None, environment: Mapping[str, str]) -> None:
+    if named is not None and not shutil.which(Path(named).expanduser(), path=environment.get("PATH", os.defpath)):
+        raise ConfigError(f"Cannot use sandbox.python {named}: there is no such program.")
 
 
 def find_python(named: str | None, environment: Mapping[str, str]) -> Installation:

@@ -14,7 +14,7 @@ from hermes_gw.core.tools import ToolError
 from hermes_gw.outbound.allowlist import Allowlist
 from hermes_gw.sandbox.calls import Call
 from hermes_gw.sandbox.cell import Cell, Ending, NotStarted
-from hermes_gw.sandbox.interpreters import find_others
+from hermes_gw.sandbox.interpreters import check_python, find_others
 from hermes_gw.sandbox.launcher import LAUNCHER, Mechanisms, choose, probe
 from hermes_gw.sandbox.proxy import Proxy
 from hermes_gw.sandbox.recipe import Recipe
@@ -52,7 +52,8 @@ class LocalSandbox:
         self.configure(settings, hidden)
 
     def configure(self, settings: SandboxSettings, hidden: Sequence[Path]) -> None:
-        """Running calls finish as they began."""
+        """Running calls finish as they began. Raises ConfigError, and then nothing has changed."""
+        check_python(settings.python, self._environment)
         self._settings = settings
         # The folder of workspaces may be a link to another disk.
         private = (self._data_dir, self._data_dir / "workspaces", self._data_dir / "sandbox", *hidden)
