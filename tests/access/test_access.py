@@ -32,7 +32,7 @@ async def test_only_the_two_health_checks_need_no_key(site, key):
 
 
 async def test_each_role_reaches_its_own_routes_and_no_others(site, alice):
-    for_any_key = {"/healthz", "/readyz", "/openapi.json", "/api/tools", "/api/tools/{name}/call"}
+    for_any_key = {"/healthz", "/readyz", "/openapi.json", "/api/tools", "/api/tools/{name}/call", "/mcp"}
 
     def open_to(found):
         return {path for (_, path), status in found.items() if status != 403} - for_any_key

@@ -22,6 +22,7 @@ from hermes_gw.sandbox.settings import SandboxSettings
 from hermes_gw.sessions.settings import SessionSettings
 from hermes_gw.telemetry.settings import ObservabilitySettings
 from hermes_gw.tools.custom.settings import CustomTool
+from hermes_gw.tools.mcp.settings import McpServerSettings, check_ids
 from hermes_gw.tools.settings import ToolsSettings
 
 
@@ -36,6 +37,7 @@ class Configuration(Settings, frozen=True):
     roles: dict[Name, RoleSettings] = {}
     tools: ToolsSettings = ToolsSettings()
     custom_tools: tuple[CustomTool, ...] = ()
+    mcp_servers: tuple[McpServerSettings, ...] = ()
     sandbox: SandboxSettings = SandboxSettings()
     private_files: tuple[str, ...] = ()
     outbound: OutboundSettings = OutboundSettings()
@@ -61,6 +63,7 @@ class Configuration(Settings, frozen=True):
                 _refer(agent.model, set(agent.models or chat), f"the `model` of agent `{agent.name}`")
         for name in self.quota.agents:
             _refer(name, {agent.name for agent in self.agents}, "`quota.agents`")
+        check_ids(self.mcp_servers)
 
 
 def _refer(name: str, known: set[str], where: str) -> None:
@@ -99,6 +102,7 @@ def load(place: Place, environment: Mapping[str, str], flags: Flags = Flags()) -
     configuration = convert(tree, Configuration, str(place.config) if has_file else "The options")
     private += (place.config.parent / name for name in configuration.private_files)
     private += [Path(configuration.server.tls.key)] if configuration.server.tls else []
+    private += (Path(key) for mcp in configuration.mcp_servers if (key := mcp.key or mcp.certificate))
     return replace(configuration, private_files=tuple(map(str, private)))
 
 
@@ -142,3 +146,8 @@ def _anchor_paths(tree: dict[str, Any], folder: Path) -> None:
     for model in models if isinstance(models, list) else ():
         anchor(model, "path")
         anchor(model, "server", "vocabulary", bare_names_too=False)
+    for mcp in mcp_servers if isinstance(mcp_servers := tree.get("mcp_servers"), list) else ():
+        if isinstance(mcp, dict) and (command := mcp.get("command")):
+            mcp["cwd"] = mcp.get("cwd") or "."
+            anchor(mcp, *(["command"] if "/" in str(command) else []))
+        anchor(mcp, "cwd", "certificate", "key")

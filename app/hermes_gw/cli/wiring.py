@@ -38,6 +38,8 @@ from hermes_gw.store.workspaces import Disk
 from hermes_gw.telemetry.log import Log
 from hermes_gw.tools import events as tool_events
 from hermes_gw.tools.contract import Tool
+from hermes_gw.tools.mcp.routes import routes_to
+from hermes_gw.tools.mcp.servers import Servers
 
 STREAM_KINDS = (
     StreamKind(session_events.PREFIX, session_events.SessionEvent, (SESSIONS, SPEND, AUDIT)),
@@ -61,6 +63,9 @@ async def check(configuration: Configuration, data_dir: Path, environment: Mappi
         counter_of(model)
         if model.provider == "local":
             LocalServer(model, log, environment).check()
+    for server in configuration.mcp_servers:
+        if server.url:
+            routes_to(server, configuration.outbound, environment)
     client = Client(Routes(configuration.outbound, environment))
     try:
         plan_tools(configuration, LocalSandbox(configuration.sandbox, data_dir, (), environment, log), client)
@@ -86,6 +91,7 @@ class Assembly:
     def __init__(self, gateway: Gateway, client: Client, sandbox: LocalSandbox, surroundings: Surroundings) -> None:
         self.gateway = gateway
         self.sandbox = sandbox
+        self.mcp = Servers(gateway.toolbox.registry, sandbox, surroundings.environment, gateway.log)
         self.audit = Audit(gateway.journal, gateway.actions)
         self.address: str | None = None
         self.started_at = ids.now()
@@ -111,6 +117,9 @@ class Assembly:
         self.sandbox.configure(configuration.sandbox, _private(configuration))
         gateway.toolbox.files.capacity = configuration.sandbox.workspace
         gateway.toolbox.registry.configure(configuration.tools, *tools)
+        confining = configuration.sandbox
+        shield = (configuration.private_files, confining.namespaces, confining.landlock, confining.landlock_abi)
+        self.mcp.configure(configuration.mcp_servers, configuration.outbound, shield)
         gateway.users.configure(Roles(configuration.roles))
         gateway.sessions.configure(configuration.session)
         gateway.caps.configure(configuration.quota)
@@ -148,9 +157,19 @@ class Assembly:
 
     def notes(self) -> dict[str, str]:
         broken = {f"tool {name}": f"off: {cause}" for name, cause in self.gateway.toolbox.registry.broken.items()}
-        return {
-            "sandbox": f"off: {self.sandbox.unavailable}" if self.sandbox.unavailable else self.sandbox.level
-        } | broken
+        return {"sandbox": f"off: {self.sandbox.unavailable}" if self.sandbox.unavailable else self.sandbox.level} | (
+            self.mcp.notes() | broken
+        )
+
+    async def tools_ready(self) -> None:
+        """A command's own process starts the MCP servers only now, and has no later request that could find them."""
+        await self.mcp.ready(patient=self.address is None)
+
+    async def recover(self) -> int:
+        """A turn that is resumed goes on at once, perhaps with the call of an MCP tool, which must be there by then."""
+        if await self.gateway.journal.query("SELECT 1 FROM turns WHERE open LIMIT 1"):
+            await self.mcp.ready()
+        return await self.gateway.lanes.recover()
 
     async def _expire_audit(self) -> None:
         if retention := self.gateway.toolbox.registry.settings.audit_retention:
@@ -168,7 +187,8 @@ class Assembly:
         gateway = self.gateway
         gateway.catalog.warm_up()
         self.sandbox.warm_up()
-        if resumed := await gateway.lanes.recover():
+        self.mcp.start()
+        if resumed := await self.recover():
             gateway.log.info("recovering", turns=resumed)
         self._housekeeping = asyncio.create_task(gateway.housekeeping.run())
 
@@ -201,6 +221,7 @@ async def assemble(surroundings: Surroundings, configuration: Configuration) -> 
         gateway = Gateway(journal, clock, catalog, Disk(data_dir), log)
         await gateway.toolbox.registry.load()
         assembly = Assembly(gateway, client, sandbox, surroundings)
+        stack.push_async_callback(assembly.mcp.close)
         assembly.apply(configuration)
         stack.push_async_callback(assembly.drain, 0)
         yield assembly

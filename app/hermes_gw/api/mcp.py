@@ -1,0 +1,48 @@
+"""`/mcp`: the caller's tools, for other MCP clients. Every call passes the gate, as one from `/api/tools` does."""
+
+from typing import Any
+
+from litestar import Response, post
+
+from hermes_gw.api.requests import ANY_KEY, ApiRequest, header, parse_json
+from hermes_gw.core.errors import GatewayError
+from hermes_gw.tools.contract import Definition
+from hermes_gw.tools.mcp import sdk
+
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+
+
+@post("/mcp", status_code=200, permission=ANY_KEY, body=dict[str, Any])
+async def mcp(request: ApiRequest) -> Response[bytes]:
+    """The caller's tools, as an MCP server over streamable HTTP. `X-Session-Id` names the session to work in."""
+    gateway, identity = request.gateway, request.user
+    session_id, body = header(request, "X-Session-Id"), await request.body()
+    parse_json(body)
+    gateway.intake.check_open()
+    if session_id:
+        await gateway.sessions.owned(identity, session_id)
+
+    def tools() -> list[Definition]:
+        permitted = gateway.toolbox.offers.permitted(gateway.users.roles, identity, session_id or "")
+        return [version.definition for version in permitted]
+
+    async def call(name: str, arguments: dict[str, Any]) -> tuple[bool, Any, dict[str, str]] | None:
+        try:
+            result, made = await gateway.direct.call(identity, "mcp", name, arguments, session_id)
+        except GatewayError as error:  # As a result, so that the client's model reads it.
+            return False, error.message, {}
+        except Exception as error:
+            gateway.log.exception("request_crashed", error, route="/mcp")
+            return False, "The gateway failed on this call. Its log has the cause.", {}
+        if result.outcome == "unknown":
+            return None
+        ok = result.outcome == "ok"
+        return ok, result.value if ok else result.error, {"session_id": made.session.id, "trace_id": made.trace_id}
+
+    exchange = (await sdk.load()).exchange(tools, call)
+    await exchange.run(request.scope["headers"], body.removeprefix(_BYTE_ORDER_MARK))
+    kind = exchange.headers.get("content-type", "application/json")
+    return Response(exchange.body, status_code=exchange.status, media_type=kind)
+
+
+ROUTES = [mcp]

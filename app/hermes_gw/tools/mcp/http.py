@@ -1,0 +1,125 @@
+"""The SDK's two HTTP transports, on the gateway's own client. The SDK follows a redirect only within the origin."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from typing import Any
+
+import aiohttp
+import httpx2
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
+from yarl import URL
+
+from hermes_gw.outbound.client import Client, Routes, explain
+from hermes_gw.tools.mcp.link import Link, delivery
+from hermes_gw.tools.mcp.settings import McpServerSettings
+
+# Calls have their own deadlines, and a stream of events may be silent for good.
+_PATIENT = aiohttp.ClientTimeout(sock_connect=10)
+_GOODBYE = aiohttp.ClientTimeout(total=2)
+_SET_BY_AIOHTTP = ("host", "content-length", "accept-encoding", "connection", "user-agent")
+_NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError, aiohttp.ConnectionTimeoutError)
+
+
+class _Body(httpx2.AsyncByteStream):
+    def __init__(self, response: aiohttp.ClientResponse, wire: "_Wire") -> None:
+        self._response = response
+        self._wire = wire
+        self._size = 0
+
+    def __aiter__(self) -> "_Body":
+        return self
+
+    async def __anext__(self) -> bytes:
+        response, limit = self._response, self._wire.settings.max_message
+        try:
+            piece = await response.content.readany()
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise self._wire.failed(response.method, explain(error)) from None
+        self._size += len(piece)
+        # The SDK bounds each event of a stream.
+        if self._size > limit and response.content_type != "text/event-stream":
+            raise self._wire.failed(response.method, f"it sent a message larger than `max_message`, {limit}")
+        if not piece:
+            if response.method == "GET" and response.status == 200:
+                self._wire.failed("GET", "it closed its stream of events")
+            raise StopAsyncIteration
+        return piece
+
+    async def aclose(self) -> None:
+        self._response.release()
+
+
+class _Wire(httpx2.AsyncBaseTransport):
+    def __init__(self, settings: McpServerSettings, routes: Routes, link: Link) -> None:
+        self.settings = settings
+        self._link = link
+        self._client = Client(routes)
+        self._one_stream = settings.transport == "sse"
+
+    def failed(self, method: str, cause: str) -> httpx2.TransportError:
+        if self._one_stream:  # The SDK's SSE transport does not go on after any failure.
+            self._link.lose(cause)
+        elif method == "POST":
+            delivery().trouble = cause
+        else:
+            self._link.doubted.set()
+        return httpx2.TransportError(cause)
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        method, posts, state = request.method, request.method == "POST", delivery()
+        if self._link.lost and method != "DELETE":
+            raise httpx2.TransportError(self._link.lost)
+        headers = {name: value for name, value in request.headers.items() if name not in _SET_BY_AIOHTTP}
+        headers |= {name.lower(): str(value) for name, value in self.settings.headers.items()}
+        url, body = URL(str(request.url), encoded=True).with_user(None), await request.aread()
+        if posts:
+            state.sent, state.trouble = state.sent + 1, None
+        try:
+            timeout = _GOODBYE if method == "DELETE" else _PATIENT
+            response = await self._client.send(method, url, headers, body or None, timeout)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            state.sent -= posts and isinstance(error, _NEVER_SENT)
+            hint = ""
+            if url.scheme == "https" and isinstance(error, aiohttp.ServerDisconnectedError | aiohttp.ClientOSError):
+                hint = "" if isinstance(error, _NEVER_SENT) else "; does it want another client `certificate`?"
+            raise self.failed(method, explain(error) + hint) from None
+        if posts or self._one_stream:
+            self._judge(response, in_session=posts and (self._one_stream or MCP_SESSION_ID in headers))
+        # aiohttp has decompressed it.
+        kept = [(name, value) for name, value in response.raw_headers if name.lower() != b"content-encoding"]
+        return httpx2.Response(response.status, headers=kept, stream=_Body(response, self))
+
+    def _judge(self, response: aiohttp.ClientResponse, *, in_session: bool) -> None:
+        status, state = response.status, delivery()
+        if status in (307, 308):
+            state.sent -= response.method == "POST"
+        if 300 <= status < 400:
+            state.trouble = "it redirects, and that is followed only on the same host and port; correct `url`"
+        elif status in (400, 404) and in_session:  # The specification says 404; many servers say 400.
+            state.rejected += 1
+            self.failed(response.method, f"it rejected the session, with status {status}")
+        elif status in (401, 403):
+            self.failed(response.method, f"it refused us with status {status}; check `headers`")
+        elif status in (400, 404) and response.content_type == "application/json" and not self._one_stream:
+            return  # An error of the protocol's own.
+        elif status >= 400:
+            hint = "; check `url` and `transport`" if status < 429 else ""
+            self.failed(response.method, f"it answered with status {status}{hint}")
+
+    async def aclose(self) -> None:
+        await self._client.close()
+
+
+@asynccontextmanager
+async def http_transport(settings: McpServerSettings, routes: Routes, link: Link) -> AsyncIterator[Any]:
+    url, limit = settings.url or "", settings.max_message
+    async with aclosing(httpx2.AsyncClient(transport=_Wire(settings, routes, link), trust_env=False)) as client:
+        if settings.transport == "sse":
+            transport = sse_client(url, httpx_client_factory=lambda **_: client, max_sse_event_size=limit)  # type: ignore[arg-type]
+        else:
+            transport = streamable_http_client(
+                url, http_client=client, max_sse_event_size=limit, keep_open_on_network_error=True
+            )
+        async with transport as streams:
+            yield streams

@@ -1,0 +1,102 @@
+"""Every configured server. A reload touches only those whose connection it changes."""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hermes_gw.core.sandbox import Sandbox
+from hermes_gw.core.tools import ToolError
+from hermes_gw.outbound.children import child_environment
+from hermes_gw.outbound.client import Routes
+from hermes_gw.outbound.settings import OutboundSettings
+from hermes_gw.telemetry.log import Log
+from hermes_gw.tools.mcp.routes import routes_to
+from hermes_gw.tools.mcp.server import Server
+from hermes_gw.tools.mcp.settings import McpServerSettings
+from hermes_gw.tools.registry import Registry
+
+if TYPE_CHECKING:
+    from hermes_gw.tools.mcp.connection import Program
+
+
+def _digest(path: str | None) -> bytes:
+    with suppress(OSError):  # Connecting will name the cause.
+        return hashlib.sha256(Path(path).read_bytes()).digest() if path else b""
+    return b""
+
+
+class Servers:
+    def __init__(self, registry: Registry, sandbox: Sandbox, environment: Mapping[str, str], log: Log) -> None:
+        self._registry = registry
+        self._sandbox = sandbox
+        self._environment = environment
+        self._log = log
+        self._servers: dict[str, tuple[object, Server]] = {}
+        """Each with all that its connection depends on."""
+        self._leaving: dict[Server, asyncio.Task[None]] = {}
+        self._started = False
+
+    def configure(self, servers: Sequence[McpServerSettings], outbound: OutboundSettings, shield: object) -> None:
+        """`shield` stands for what a program is kept from. When that changes, programs are started anew."""
+        before, self._servers = self._servers, {}
+        for settings in servers:
+            # A server may echo the token of `Bearer TOKEN` alone.
+            self._log.redact.learn(value.rpartition(" ")[2] for value in settings.headers.values())
+            files = (settings.certificate, settings.key, outbound.ca_file)
+            basis = (settings, shield if settings.command else (outbound, *map(_digest, files)))
+            if settings.id in before and before[settings.id][0] == basis:
+                self._servers[settings.id] = before.pop(settings.id)
+            else:
+                way, provide = partial(self._way, settings, outbound), partial(self._registry.provide, settings.id)
+                self._servers[settings.id] = basis, Server(settings, way, provide, self._log)
+        for _, old in before.values():
+            old.retire()
+            self._leaving[old] = asyncio.create_task(self._see_off(old))
+        if self._started:
+            gone = {id: self._leaving[old] for id, (_, old) in before.items() if not old.calls}
+            for id, (_, server) in self._servers.items():
+                server.start(after=gone.get(id))
+
+    async def _see_off(self, server: Server) -> None:
+        await server.finish()
+        del self._leaving[server]
+
+    def _way(self, settings: McpServerSettings, outbound: OutboundSettings) -> "Routes | Program":
+        if not settings.command:
+            return routes_to(settings, outbound, self._environment)
+        try:
+            command = self._sandbox.shielded([settings.command, *map(str, settings.args)])
+        except ToolError as error:
+            raise ToolError(f"it cannot be kept from the data directory. {error}") from error
+        return command, child_environment(self._environment) | {name: str(v) for name, v in settings.env.items()}
+
+    def start(self) -> None:
+        """It waits for none of them."""
+        self._started = True
+        for _, server in self._servers.values():
+            server.start()
+
+    async def ready(self, patient: bool = False) -> None:
+        """Start them if nobody has, and give each its `start_wait` to show its tools; if `patient`, all it takes."""
+        if not self._started:
+            self.start()
+        for _, server in list(self._servers.values()):
+            left = server.started_at + server.settings.start_wait - time.monotonic()
+            if not server.first_attempt.is_set() and (patient or left > 0):
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(server.first_attempt.wait(), None if patient else left)
+
+    def notes(self) -> dict[str, str]:
+        return {f"mcp {id}": server.note for id, (_, server) in self._servers.items()}
+
+    async def close(self) -> None:
+        servers = [*(server for _, server in self._servers.values()), *self._leaving]
+        self._servers = {}
+        for server in servers:
+            server.first_attempt.set()
+        await asyncio.gather(*(server.close() for server in servers), *self._leaving.values())

@@ -1,0 +1,155 @@
+"""The transport to a program. The SDK's own hands on the gateway's variables, reads a line of any length, and leaves
+the children of a program that ends by itself.
+"""
+
+import asyncio
+import json
+import os
+import signal
+from asyncio.subprocess import DEVNULL, PIPE, SubprocessStreamProtocol
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any, Self
+
+import anyio
+import anyio.abc
+from anyio.streams.memory import MemoryObjectSendStream
+from mcp.shared.message import SessionMessage
+from mcp_types import jsonrpc_message_adapter
+
+from hermes_gw.core.units import Size
+from hermes_gw.tools.mcp.link import Broken, Link, delivery
+from hermes_gw.tools.mcp.settings import McpServerSettings
+
+_SECONDS_PER_STEP = 1
+_LAST_WORDS = 1000
+# The gateway cannot act on its own SIGKILL, but its death closes this program's input.
+_WATCHDOG = ("/bin/sh", "-c", 'read group && { read _; kill -s KILL -- "-$group"; }')
+
+
+class _Process(SubprocessStreamProtocol):
+    """It leads a process group of its own."""
+
+    transport: asyncio.SubprocessTransport
+
+    def __init__(self, limit: int) -> None:
+        super().__init__(limit, asyncio.get_running_loop())
+        self.ended = asyncio.Event()
+        """`Process.wait` would also wait for every child that holds one of its pipes."""
+        self.last_words = b""
+
+    def pipe_data_received(self, fd: int, data: bytes | str) -> None:
+        if fd == 2 and isinstance(data, bytes):
+            self.last_words = (self.last_words + data)[-_LAST_WORDS:]
+        else:
+            super().pipe_data_received(fd, data)
+
+    def process_exited(self) -> None:
+        super().process_exited()
+        self.ended.set()
+
+    async def ends_within(self, seconds: float) -> bool:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.ended.wait(), seconds)
+        return self.ended.is_set()
+
+    def signal(self, number: int) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.transport.get_pid(), number)
+
+    @classmethod
+    @asynccontextmanager
+    async def running(cls, command: Sequence[str], limit: int, **options: Any) -> AsyncIterator[Self]:
+        process = cls(limit)
+        process.transport, _ = await asyncio.get_running_loop().subprocess_exec(
+            lambda: process, *command, stdin=PIPE, start_new_session=True, **options
+        )
+        try:
+            yield process
+        finally:
+            process.signal(signal.SIGKILL)
+            try:
+                await process.ends_within(_SECONDS_PER_STEP)
+            finally:
+                process.transport.close()
+
+    async def ask_to_end(self) -> None:
+        assert self.stdin is not None
+        self.stdin.close()
+        if not await self.ends_within(_SECONDS_PER_STEP):
+            self.signal(signal.SIGTERM)
+            await self.ends_within(_SECONDS_PER_STEP)
+
+
+class _Input(anyio.abc.ObjectSendStream[SessionMessage]):
+    def __init__(self, pipe: asyncio.StreamWriter, link: Link) -> None:
+        self._pipe = pipe
+        self._link = link
+
+    async def send(self, item: SessionMessage) -> None:
+        if self._link.lost or self._pipe.is_closing():
+            raise anyio.BrokenResourceError
+        self._pipe.write(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
+        if self._pipe.is_closing():
+            raise anyio.BrokenResourceError
+        delivery().sent += 1
+
+    async def aclose(self) -> None:
+        """The transport closes the pipe, as the first step of ending the program."""
+
+
+async def _read(process: _Process, messages: MemoryObjectSendStream[SessionMessage], link: Link, limit: Size) -> None:
+    assert process.stdout is not None
+    with messages, suppress(anyio.BrokenResourceError):
+        try:
+            async for line in process.stdout:
+                # Many servers print a banner or their log among the messages.
+                with suppress(ValueError, RecursionError):
+                    value = json.loads(line.decode("utf-8-sig", "replace"))
+                    await messages.send(SessionMessage(jsonrpc_message_adapter.validate_python(value, by_name=False)))
+        except ValueError:
+            link.lose(f"it sent a message larger than `max_message`, {limit}")
+        except ConnectionError:
+            pass  # It ended with our last message unread.
+        if not link.lost:
+            ended = await process.ends_within(_SECONDS_PER_STEP)
+            link.lose(f"it ended with status {process.transport.get_returncode()}" if ended else "it closed its output")
+
+
+async def _end_with(process: _Process) -> None:
+    """A child that outlives it would keep its output open, and its death unnoticed."""
+    await process.ended.wait()
+    process.signal(signal.SIGKILL)
+
+
+@asynccontextmanager
+async def stdio_transport(
+    settings: McpServerSettings, command: Sequence[str], environment: Mapping[str, str], link: Link
+) -> AsyncIterator[Any]:
+    limit = settings.max_message
+    async with AsyncExitStack() as stack:
+        try:
+            watchdog = await stack.enter_async_context(
+                _Process.running(_WATCHDOG, limit, env={}, cwd="/", stdout=DEVNULL, stderr=DEVNULL)
+            )
+            process = await stack.enter_async_context(
+                _Process.running(command, limit, env=environment, cwd=settings.cwd, stdout=PIPE, stderr=PIPE)
+            )
+        except OSError as error:
+            raise Broken(f"it cannot be started in its `cwd`: {error.strerror}") from None
+        assert watchdog.stdin is not None
+        assert process.stdin is not None
+        watchdog.stdin.write(b"%d\n" % process.transport.get_pid())
+        sender, messages = anyio.create_memory_object_stream[SessionMessage]()
+        stack.enter_context(sender)
+        stack.enter_context(messages)
+        tasks = [asyncio.create_task(work) for work in (_read(process, sender, link, limit), _end_with(process))]
+        try:
+            yield messages, _Input(process.stdin, link)
+        finally:
+            try:
+                await process.ask_to_end()
+            finally:
+                link.last_words = " ".join(process.last_words.decode(errors="replace").split())
+                for task in tasks:
+                    task.cancel()
