@@ -1,6 +1,8 @@
 # PyInstaller's recipe for dist/hermes-gw. `make binary` runs it in an environment that holds no optional package.
 
 import runpy
+import shutil
+from importlib.metadata import distribution
 from pathlib import Path
 
 from PyInstaller.utils.hooks import collect_data_files, collect_submodules, copy_metadata
@@ -30,8 +32,15 @@ UNUSED = [
     "unittest",
 ]
 
+# Litestar needs the module `multipart`. The MCP SDK brings python-multipart, whose package of that name would be found
+# first. Installed, that package passes the import on; frozen, it cannot. So the module gets a folder that comes earlier.
+FIRST = Path(workpath) / "first"
+FIRST.mkdir(parents=True, exist_ok=True)
+shutil.copy(distribution("multipart").locate_file("multipart.py"), FIRST)
+
 analysis = Analysis(
     [str(HERE / "entry.py")],
+    pathex=[str(FIRST)],
     hiddenimports=[
         *collect_submodules("hermes_gw", filter=lambda name: name not in NOT_SHIPPED),
         "tiktoken_ext.openai_public",
