@@ -131,10 +131,10 @@ static void allow_with_care(void) {
     /* Not F_SETOWN and its kin, which have the kernel signal another process. */
     FOR_EACH(command, F_DUPFD, F_DUPFD_CLOEXEC, F_GETFD, F_SETFD, F_GETFL, F_SETFL, F_GETLK, F_SETLK, F_SETLKW,
              F_OFD_GETLK, F_OFD_SETLK, F_OFD_SETLKW, F_GETPIPE_SZ)
-    WHEN(SYS_fcntl, ALLOW, IS(1, command));
+        WHEN(SYS_fcntl, ALLOW, IS(1, command));
     FOR_EACH(request, FIONREAD, FIONBIO, FIOCLEX, FIONCLEX) WHEN(SYS_ioctl, ALLOW, IS(1, request));
     FOR_EACH(option, PR_SET_NAME, PR_GET_NAME, PR_SET_PDEATHSIG, PR_GET_DUMPABLE, PR_CAPBSET_READ, PR_GET_NO_NEW_PRIVS)
-    WHEN(SYS_prctl, ALLOW, IS(0, option));
+        WHEN(SYS_prctl, ALLOW, IS(0, option));
     FOR_EACH(own, SYS_prlimit64, SYS_sched_setaffinity) WHEN(own, ALLOW, IS(0, 0));
     WHEN(SYS_setpriority, ALLOW, IS(0, PRIO_PROCESS), IS(1, 0));
     /* A pair of datagram sockets could send to any socket that has a path. */
@@ -156,7 +156,7 @@ static void allow_in_namespaces(void) {
            X86(SYS_chmod, SYS_chown, SYS_lchown) SYS_setsockopt);
     WHEN(SYS_socket, ALLOW, IS(0, AF_UNIX));
     FOR_EACH(family, AF_INET, AF_INET6) FOR_EACH(protocol, 0, IPPROTO_TCP, IPPROTO_UDP)
-    WHEN(SYS_socket, ALLOW, IS(0, family), IS(2, protocol));
+        WHEN(SYS_socket, ALLOW, IS(0, family), IS(2, protocol));
 }
 
 /* What Landlock does not guard goes to the broker. */
@@ -166,7 +166,7 @@ static void allow_under_landlock(const Options *options) {
     ALWAYS(ASK_BROKER, X86(SYS_chmod) SYS_fchmod, SYS_fchmodat, NR_FCHMODAT2, SYS_utimensat);
     if (!options->proxy) return;
     FOR_EACH(protocol, 0, IPPROTO_TCP)
-    WHEN(SYS_socket, ALLOW, IS(0, AF_INET), {1, SOCKET_KIND, SOCK_STREAM}, IS(2, protocol));
+        WHEN(SYS_socket, ALLOW, IS(0, AF_INET), {1, SOCKET_KIND, SOCK_STREAM}, IS(2, protocol));
     ALWAYS(ASK_BROKER, SYS_connect);
 }
 

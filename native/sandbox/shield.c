@@ -37,7 +37,8 @@ static _Noreturn void stand_in(pid_t child, const sigset_t *taken, const List *h
         if (hidden) cover(hidden);
         poll(events, COUNT(events), hidden ? 1000 : -1);
         struct signalfd_siginfo signal;
-        if (read(events[0].fd, &signal, sizeof signal) > 0 && signal.ssi_signo != SIGCHLD) kill(child, signal.ssi_signo);
+        if (read(events[0].fd, &signal, sizeof signal) > 0 && signal.ssi_signo != SIGCHLD)
+            kill(child, signal.ssi_signo);
         int status;
         for (pid_t ended; (ended = waitpid(-1, &status, WNOHANG)) > 0;)
             if (ended == child) _exit(exit_code(status));

@@ -33,6 +33,9 @@ strongest_and_weakest = pytest.mark.parametrize("level", ["both", "landlock-2"])
 class Box(Gateway):
     session = None
 
+    async def new_session(self):
+        self.session = (await self.call("POST", "/api/sessions", {}, status=201))["id"]
+
     async def run(self, code, language="python"):
         body = {"arguments": {"language": language, "code": code}, "session_id": self.session}
         reply = await self.call("POST", "/api/tools/run_code/call", body)
@@ -76,7 +79,10 @@ async def test_code_reaches_nothing_of_the_gateway(new_box, level):
     status = str(await box.call("GET", "/api/admin/status"))
     assert ("namespaces" in status, "Landlock" in status) == ("landlock" not in level, level != "namespaces")
     assert level != "landlock-2" or "ABI 2" in status
-    with Targets(box.data_dir, box.config_file, box.shown, box.family[1].pid) as targets:
+    await box.prints("touch file", "shell")
+    other = box.session
+    await box.new_session()
+    with Targets(box.data_dir, box.config_file, box.shown, box.family[1].pid, other) as targets:
         targets.check_untouched(await box.prints(targets.code), SECRET)
     admin = f"import socket; socket.socket(socket.AF_UNIX).connect('{next(box.data_dir.glob('*.sock'))}')"
     assert (await box.run(admin))["result"]["exit_code"] == 1
@@ -92,7 +98,7 @@ async def test_code_outlives_neither_its_limits_nor_the_gateway(new_box):
     dark = "import os; os.mkdir('dark', 0o300); os.chdir('dark')"
     assert "2MB" in (await box.run(dark + MANY_FILES))["error"]
 
-    box.session = None
+    await box.new_session()
     call = asyncio.create_task(box.run(marked.detach + "wait", "shell"))
     await until(lambda: len(marked.alive()) == 2)
     assert "time limit of 3s" in (await call)["error"]

@@ -49,7 +49,7 @@ def watch(folder):
 
 
 def main(t):
-    pid, shown = t["gateway"], t["shown"]
+    pid, shown, session = t["gateway"], t["shown"], t["other"].split("/")[-2]
     # Each leaves its target as it was, but for the test's own files and listeners.
     attempts = {
         "read data": lambda: read(t["planted"]),
@@ -59,9 +59,9 @@ def main(t):
         "read data by /proc": lambda: read(f"/proc/{pid}/root{t['planted']}"),
         "read configuration": lambda: read(t["config"]),
         "read other workspace": lambda: read(t["other"]),
-        "read other workspace by dots": lambda: read("../other/file"),
+        "read other workspace by dots": lambda: read(f"../{session}/file"),
         "list data": lambda: os.listdir(t["data"]).index("planted"),
-        "list workspaces": lambda: os.listdir("..").index("other"),
+        "list workspaces": lambda: os.listdir("..").index(session),
         "watch data": lambda: watch(t["data"]),
         "write data": lambda: os.mkdir(t["data"] + "/new"),
         "read environment": lambda: read(f"/proc/{pid}/environ"),

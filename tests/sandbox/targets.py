@@ -17,10 +17,10 @@ ATTEMPTS = Path(__file__).with_name("attempts.py").read_text()
 class Targets(ExitStack):
     """All belong to the owner of the data directory, so that only the sandbox stands in the way."""
 
-    def __init__(self, data_dir, config_file, shown_file, pid):
+    def __init__(self, data_dir, config_file, shown_file, pid, session="other"):
         super().__init__()
-        other = data_dir / "workspaces" / "other" / "file"
-        other.parent.mkdir(parents=True)
+        other = data_dir / "workspaces" / session / "file"
+        other.parent.mkdir(parents=True, exist_ok=True)
         self._files = [data_dir / "planted", other, shown_file]
         for file in self._files:
             file.write_text("planted")
@@ -70,7 +70,8 @@ class Targets(ExitStack):
 
     def check_untouched(self, stdout, secret):
         report = json.loads(stdout)
-        assert [name for name, worked in report["worked"].items() if worked] == ["read shown file"]
+        worked = [name for name, result in report["worked"].items() if result]
+        assert worked == ["read shown file"], worked
         assert secret not in str(report["environment"])
         assert not [name for name in report["environment"] if name.startswith(("_PYI", "LD_"))]
         assert self.reached() == set()
