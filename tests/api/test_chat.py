@@ -136,6 +136,36 @@ async def test_attachments_become_typed_parts(alice, model):
     assert [part["type"] for part in parts] == ["text", "image", "file"]
 
 
+async def test_a_file_that_cannot_be_read_is_never_dropped_in_silence(alice, model):
+    def files(media_type, data):
+        return [{"name": "a", "media_type": media_type, "data": base64.b64encode(data).decode()}]
+
+    await alice.chat("", attachments=files("Text/CSV; charset=windows-1252", "café".encode("cp1252")))
+    assert "café" in model.requests[0]["messages"][-1]["content"]
+    assert "Save it as UTF-8" in (await alice.send("", attachments=files("text/csv", b"caf\xe9"))).error(400)["message"]
+    assert (await alice.chat("", attachments=files("application/zip", b"PK\0")))["notices"] == [
+        "The model cannot read the file a."
+    ]
+
+
+async def test_a_message_that_the_server_refuses_does_not_fail_every_later_turn(alice, model):
+    model.default = lambda request: (
+        Fail(400, "filtered by the content policy") if "POISON" in str(request) else Say("ok")
+    )
+    id = (await alice.chat("hi"))["session_id"]
+    (await alice.send("POISON", id)).error(502)
+    assert "left out" in (await alice.chat("never mind", id))["notices"][0]
+    calls = len(model.requests)
+    await alice.chat("hello?", id)
+    assert len(model.requests) == calls + 1 and "POISON" in await alice.texts(id)
+
+
+async def test_an_absurd_usage_is_replaced_by_our_own_count(alice, model):
+    model.script(Say("ok", usage=Usage(2**63, 0, 0, 1)))
+    result = await alice.chat("hi")
+    assert result["usage_estimated"] and result["usage"]["input"] < 100
+
+
 async def test_stopping_keeps_what_was_written_and_frees_the_model(alice, model):
     model.script(Say(["So far", " and on"], pause=asyncio.Event()))
     async with alice.open("POST", "/api/chat", {"message": "hi", "stream": True}) as response:
@@ -169,6 +199,18 @@ class TestIdempotency:
         model.script(Say("once", wait=0.1))
         replies = await asyncio.gather(*(alice.send("hi", headers=self.KEY) for _ in range(8)))
         assert len({reply.ok["trace_id"] for reply in replies}) == 1 and len(model.requests) == 1
+
+    async def test_a_repeat_that_streams_never_gets_two_attempts_text(self, alice, model):
+        model.script(Say("The total is 4", pause=(gate := asyncio.Event()), cut=True), Say("The total is 42."))
+        first = asyncio.create_task(alice.send("sum", headers=self.KEY))
+        await model.called()
+        async with alice.open(
+            "POST", "/api/chat", {"message": "sum", "session_id": None, "stream": True}, self.KEY
+        ) as response:
+            await response.content.readuntil(b"The total is 4")
+            gate.set()
+            rest = await response.read()
+        assert b"event: error" in rest and b"42." not in rest and (await first).status == 502
 
     async def test_another_body_is_a_conflict(self, alice):
         await alice.send("hi", headers=self.KEY)

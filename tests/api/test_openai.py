@@ -176,6 +176,29 @@ class TestKeptHistory:
         await alice.complete([user("one"), user("two")], headers=self.NAME)
         assert await alice.texts(id) == ["one", "two", "ok"]
 
+    async def test_a_retry_after_a_lost_connection_joins_its_turn_or_gets_its_answer(self, site, alice, model):
+        model.script(Say("Paid.", wait=(gate := asyncio.Event())))
+        lost = asyncio.create_task(alice.complete("pay the bill", headers=self.NAME))
+        await model.called()
+        lost.cancel()
+        joined = asyncio.create_task(alice.complete("pay the bill", headers=self.NAME))
+        await asyncio.sleep(0.1)
+        gate.set()
+        first = (await joined).ok
+        assert (await alice.complete("pay the bill", headers=self.NAME | {"X-Stainless-Retry-Count": "1"})).ok == first
+        await alice.complete([user("pay the bill"), user("hello?")], headers=self.NAME)
+        id = (await alice.complete("hello?", headers=self.NAME)).headers["X-Session-Id"]
+        assert await alice.texts(id) == ["pay the bill", "Paid.", "hello?", "ok", "hello?", "ok"]
+
+    async def test_a_title_request_stays_out_of_a_fork_and_does_not_begin_the_conversation(self, alice):
+        await alice.complete("Write a title.", "main", self.NAME)
+        id = (await alice.complete([user("a"), assistant("b"), user("c")], headers=self.NAME)).headers["X-Session-Id"]
+        fork = (await alice.post(f"/api/sessions/{id}/fork")).ok["id"]
+        await alice.complete("Write a title.", "main", {"X-Session-Id": fork})
+        assert await alice.texts(id) == await alice.texts(fork) == ["a", "b", "c", "ok"]
+        await alice.request("DELETE", f"/api/sessions/{fork}")
+        (await alice.complete("hi", headers={"X-Session-Id": fork})).error(404)
+
     async def test_first_messages_that_race_share_one_session(self, alice):
         replies = await asyncio.gather(*(alice.complete(str(n), headers=self.NAME) for n in range(4)))
         assert len({reply.headers["X-Session-Id"] for reply in replies}) == 1
@@ -262,6 +285,13 @@ async def test_when_the_client_goes_a_kept_turn_finishes_and_a_call_is_cancelled
         assert await alice.texts((await alice.get("/api/sessions")).ok["items"][0]["id"]) == ["hi", "late"]
     else:
         await until(lambda: model.cancelled == 1)
+
+
+async def test_an_answer_that_a_limit_cut_off_is_not_passed_off_as_whole(start, model):
+    site = await start(turn={"timeout": "0.5s"})
+    model.script(Say(['{"a": 1', "}"], pause=asyncio.Event()), Say("never", wait=asyncio.Event()))
+    assert (await site.admin.complete("hi", "main")).ok["choices"][0]["finish_reason"] == "length"
+    assert "time limit" in (await site.admin.complete("hi", "main")).error(504)["message"]
 
 
 async def test_a_quiet_stream_is_kept_alive(start, model):

@@ -122,6 +122,8 @@ async def test_topic_and_tags_can_be_changed(alice):
     assert (await alice.session(id))["topic"].startswith("The first words long")
     await alice.request("PATCH", f"/api/sessions/{id}", {"tags": ["work"]})
     await alice.request("PATCH", f"/api/sessions/{id}", {"topic": "Plans"})
+    earlier = await alice.session(id, version=(await alice.session(id))["version"] - 2)
+    assert earlier["topic"].startswith("The first") and earlier["tags"] == []
     listed = (await alice.get("/api/sessions")).ok["items"][0]
     assert (listed["topic"], listed["tags"]) == ("Plans", ["work"])
 

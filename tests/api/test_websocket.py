@@ -4,7 +4,7 @@ import aiohttp
 import pytest
 
 from tests.fakes.model import Say
-from tests.harness import until
+from tests.harness import UNLIMITED, until
 
 
 def connect(caller, query="", **options):
@@ -99,3 +99,29 @@ class TestOutbox:
         id = await self.leave_before_the_answers(site, alice, model)
         await site.pass_time(hours=25)
         assert site.gateway.outbox.waiting() == 0 and (await alice.texts(id))[-1] == "a2"
+
+
+@pytest.mark.parametrize("frames", [1, 3, 10])
+async def test_a_message_that_was_stored_is_answered_even_if_the_socket_closes_at_that_moment(start, frames):
+    site = await start(quota=UNLIMITED)
+    for _ in range(4):
+        async with connect(site.admin) as socket:
+            for n in range(frames):
+                await socket.send_json({"message": str(n)})
+            await socket.receive_json()
+    await asyncio.sleep(0.1)
+    sessions = [await site.admin.settled(item["id"]) for item in (await site.admin.get("/api/sessions")).ok["items"]]
+    assert len(sessions) >= 4 and {len(session["messages"]) for session in sessions} == {2}
+    assert site.gateway.admission.open_turns == 0
+
+
+async def test_a_stop_does_not_wait_behind_a_message_that_waits_for_a_quota(start, model):
+    site = await start(quota={"enforcement": "queue", "per_user": {"max_active_sessions": 1}})
+    model.script(Say("never", wait=asyncio.Event()))
+    async with connect(site.admin) as socket:
+        await socket.send_json({"message": "one", "stream": False})
+        first = await socket.receive_json()
+        await model.called()
+        await socket.send_json({"message": "two", "stream": False})
+        await socket.send_json({"type": "stop", "session_id": first["session_id"]})
+        assert [(await until_done(socket))[-1]["outcome"] for _ in range(2)] == ["stopped", "answered"]

@@ -43,11 +43,14 @@ def test_every_key_is_optional_and_the_defaults_are_safe(read, content):
         ("\ufeff" + MODEL).encode(),
         MODEL.replace("\n", "\r\n").encode(),
         MODEL.encode("utf-16"),
+        (
+            MODEL + "    provider: OpenAI\n    timeouts:\n    fallback:\nquota:\n  per_user:\n    # max_storage: 1GB\n"
+        ).encode(),
         f"---\n\n# Titel\n{MODEL}\n\n".encode(),
         b'{"models": [{"name": "main", "url": "http://127.0.0.1:1/v1"}]}',
         b'{\n\t"models": [\n\t\t{"name": "main", "url": "http:\\/\\/127.0.0.1:1/v1"}\n\t]\n}',
     ],
-    ids=["bom", "crlf", "utf16", "title", "json", "json with tabs"],
+    ids=["bom", "crlf", "utf16", "case and empty sections", "title", "json", "json with tabs"],
 )
 def test_a_file_reads_the_same_however_it_was_saved(read, saved):
     assert read(saved) == read(MODEL)
@@ -95,7 +98,7 @@ def test_flags_count_before_the_file(read):
         (MODEL + "    fallback: [spare]", "`spare`"),
         (MODEL + "    provider: bedrock", "`models[0].provider`"),
         (MODEL + "    parameters: {temperature: hot}", "temperature"),
-        (MODEL + "    price: {input: '2,5'}", "`models[0].price.input`"),
+        (MODEL + "    price: {input: '2,5', output: 1}", "`models[0].price.input`"),
         (MODEL + "agents: [{name: a, model: b}]", "the `model` of agent `a`"),
         (MODEL + "agents: [{name: main}]", "`main` is the name of two"),
         ("models: [{name: a}]", "needs `url`"),
@@ -113,9 +116,18 @@ def test_flags_count_before_the_file(read):
         (b"agents: [{name: a, prompt: caf\xe9}]", "UTF-8"),
         ("a: &a [*a]", "nested too deeply"),
         ("a: " + "[" * 5000, "nested too deeply"),
+        (MODEL + "    price: {input: 1}", "needs `output`"),
+        (MODEL + "    price: {input: .inf, output: 1}", "`models[0].price.input`"),
+        (MODEL + "    api_key: 0123456", "in quotes"),
+        ("models: [{name: my model, url: 'http://127.0.0.1:1'}]", "character that is not allowed at `models[0].name`"),
+        ("quota: {enforcement: drop}", "`quota.enforcement` must be one of: "),
+        ("quota: {channels: {opnai: {max_active_sessions: 1}}}", "`opnai`"),
+        ("quota: {users: {ann: {}, Ann: {}}}", "one user twice"),
+        ("server: {max_body: 0}", "may not be 0"),
+        ("server: {listen: !!bool x}", "!!tag"),
         (BOMB, "expands to more"),
     ],
-    ids=range(30),
+    ids=range(39),
 )
 def test_a_wrong_file_gets_one_line_that_names_the_cause_and_no_secret(read, content, cause):
     with pytest.raises(ConfigError) as raised:

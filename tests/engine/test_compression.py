@@ -6,6 +6,7 @@ import pytest
 
 from hermes_gw import tokens
 from hermes_gw.core.messages import Usage
+from hermes_gw.engine.window import gist
 from tests.fakes.model import Fail, Say
 from tests.fakes.summaries import is_summary, with_summaries
 from tests.fakes.tools import Tools
@@ -109,6 +110,15 @@ async def test_from_50_percent_old_results_are_shortened_in_steps_with_no_model_
     results = [m["content"] for m in model.requests[-1]["messages"] if m["role"] == "tool"]
     assert "[cut: " in results[0] and results[-1].endswith("row119") and results[-2].endswith("row119")
     assert (await site.admin.texts(id))[2].endswith("row119")
+
+
+@pytest.mark.parametrize(
+    ("filler", "fact"),
+    [("Nothing happened that day. ", "The invoice is 4711.5 euros."), ("那天什么也没有发生。", "发票金额是4711元。")],
+)
+def test_a_shortened_result_keeps_its_start_and_its_figures(filler, fact):
+    short = gist(f"{filler * 100}{fact} {filler * 100}", 60, tokens.counter("o200k_base"))
+    assert short.startswith(filler) and short.endswith(fact) and tokens.count(short) <= 60
 
 
 async def test_an_important_session_is_compressed_one_tier_more_gently(site, model):
@@ -280,6 +290,40 @@ async def test_chinese_and_images_are_sized_by_what_they_cost_not_by_their_bytes
     assert result["notices"] == [] and len(model.requests) == 1
 
 
+async def test_old_images_leave_the_prompt_when_their_bytes_add_up(start, new_model, monkeypatch):
+    monkeypatch.setattr("hermes_gw.engine.window._MEDIA_BYTES", 1_000_000)
+    model, id = await new_model(), None
+    site = await start(main={"url": model.url})
+    for letter in "ABCD":
+        id = (await site.admin.chat("look", id, attachments=[{"media_type": "image/png", "data": letter * 400_000}]))[
+            "session_id"
+        ]
+    assert [letter.encode() * 99 in model.bodies[-1] for letter in "ABCD"] == [False, False, True, True]
+
+
+async def test_a_cut_that_shows_only_after_the_answer_was_streamed_is_told(start, new_model):
+    model = await new_model()
+    model.default = Say("ok", usage=Usage(4096, 0, 0, 1))
+    site = await start(main={"url": model.url})
+    assert "dropped a part" in (await site.admin.send(words(8000), stream=True)).events[-1]["notices"][0]
+
+
+async def test_the_gateway_s_own_tools_count_when_a_message_is_too_large(start, model):
+    site = await start(toolset=Tools())
+    assert "Nothing was stored" in (await site.admin.send(words(3800))).error(413)["message"]
+
+
+async def test_the_conversation_s_own_model_summarises_when_the_fast_one_fails(start, model, new_model):
+    fast = await new_model()
+    fast.default = Fail(400)
+    site = await start(
+        quota=UNLIMITED, models=[{"name": "main", "url": model.url}, {"name": "fast", "url": fast.url, "tier": "fast"}]
+    )
+    id = await fill(site, 11)
+    await site.idle()
+    assert FACT in (await site.admin.session(id))["summary"] and len(fast.requests) >= 1
+
+
 async def test_a_history_that_the_client_keeps_is_never_summarised(site, model):
     history = [{"role": role, "content": words(190)} for _ in range(10) for role in ("assistant", "user")][1:]
     await site.admin.complete(history)
@@ -294,7 +338,7 @@ async def test_summaries_take_the_fast_tier_and_never_a_model_that_was_not_asked
     other.default = with_summaries()
     models = [
         {"name": "main", "url": model.url},
-        {"name": "other", "url": other.url, "tier": tier, "price": {"input": 1}},
+        {"name": "other", "url": other.url, "tier": tier, "price": {"input": 1, "output": 0}},
     ]
     site = await start(
         quota=UNLIMITED, models=models, environment={"OPENAI_BASE_URL": stranger.url, "OPENAI_API_KEY": "dummy-key"}

@@ -14,7 +14,7 @@ SECRET = "s3cret-value-of-the-key"
 
 
 async def test_metrics_count_turns_latency_tokens_queue_and_process(start, model):
-    site = await start(main={"price": {"input": 1_000_000}})
+    site = await start(main={"price": {"input": 1_000_000, "output": 0}})
     model.script(Say("ok", usage=Usage(3, 0, 0, 2)), Fail(404), Say("slow", wait=asyncio.Event()))
     await site.admin.chat("hi")
     await site.admin.send("hi")
@@ -83,6 +83,26 @@ async def test_a_bad_reload_says_why_and_changes_nothing(site, model, bad, cause
     assert b"Not applied" not in model.bodies[0]
 
 
+async def test_a_reload_neither_drops_a_waiting_turn_nor_doubles_a_model_s_slots(start, model):
+    site = await start(main={"max_concurrency": 1})
+    model.script(Say("first", wait=(gate := asyncio.Event())))
+    id = await site.admin.begin("one")
+    await site.admin.begin("two", id)
+    repriced = site.configuration["models"][0] | {"price": {"input": 1, "output": 1}}
+    await site.reload(models=[repriced], agents=[{"name": "helper", "prompt": "Help."}])
+    await site.admin.begin("elsewhere")
+    await until(lambda: site.gateway.queue_depth() == 2)
+    gate.set()
+    await site.admin.chat("three", id)
+    assert await site.admin.texts(id) == ["one", "first", "two", "ok", "three", "ok"] and model.most_running == 1
+
+
+async def test_the_status_does_not_quote_a_server_that_quotes_the_prompt(site, model):
+    model.default = Fail(500, "could not handle: PRIVATE")
+    await site.admin.send("PRIVATE")
+    assert (await site.admin.get("/api/admin/status")).ok["models"][0]["last_error"] == "it answered 500"
+
+
 async def test_draining_finishes_turns_and_refuses_new_ones(start, model):
     site = await start(server={"drain": "20s"})
     model.script(Say("finished", wait=(gate := asyncio.Event())))
@@ -110,6 +130,7 @@ async def test_turns_that_outlast_the_drain_resume_as_they_were_asked_but_calls_
     await site.restart()
     assert [(await reply).error(503)["code"] for reply in (kept, call)] == ["restarting"] * 2
     await site.idle()
+    assert (await site.spend())["admin"]["calls"] == 3
     assert model.bodies[2:] == [model.bodies[0]] and (await site.admin.get("/api/admin/status")).ok["open_turns"] == 0
     assert (await site.admin.complete(messages, headers=headers | {"X-Session-Id": "a"}, seed=5)).ok and len(
         model.bodies

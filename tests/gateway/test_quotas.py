@@ -8,7 +8,7 @@ from tests.fakes.model import Say
 from tests.fakes.tools import Tools
 from tests.harness import UNLIMITED, until
 
-DOLLAR_A_CALL = {"price": {"input": 1_000_000}}
+DOLLAR_A_CALL = {"price": {"input": 1_000_000, "output": 0}}
 ONE_TOKEN = Say("ok", usage=Usage(1, 0, 0, 0))
 
 
@@ -172,7 +172,7 @@ async def test_queue_waits_for_a_free_slot_but_not_for_ever(start, model):
 
 async def test_degrade_takes_the_cheapest_model_with_no_tools_and_tells_the_user(start, model):
     models = [
-        {"name": name, "url": model.url, "price": {"input": price}}
+        {"name": name, "url": model.url, "price": {"input": price, "output": 0}}
         for name, price in (("dear", 9), ("cheap", 1), ("mid", 3))
     ]
     site = await start(

@@ -75,6 +75,11 @@ async def test_secrets_are_masked_in_the_audit_and_the_configuration_s_also_in_r
     assert await site.occurrences("hunter2") == await site.occurrences(SECRET) == 0
 
 
+async def test_a_key_that_is_an_ordinary_word_does_not_change_a_user_s_data(start):
+    site = await start(toolset=Tools(), main={"api_key": "ollama"})
+    assert (await site.admin.call("lookup", {"k": "ollama"})).ok["result"] == "value of ollama"
+
+
 async def test_admin_actions_are_there_too(site, alice):
     id = (await alice.chat("hi"))["session_id"]
     await site.admin.get(f"/api/admin/replay/sessions/{id}")

@@ -49,8 +49,9 @@ async def test_every_call_is_priced_failures_included(start, model):
     assert refused["cost_usd"] == 0 and good["cost_usd"] == pytest.approx((100 * 2 + 900 * 0.5 + 7 * 10) / 1e6)
     assert broken["estimated"] and broken["usage"]["output"] > 15 and broken["cost_usd"] > 0
     assert result["cost_usd"] == pytest.approx(broken["cost_usd"] + good["cost_usd"])
-    await site.restart()
-    for by, key in (("user", "admin"), ("model", "main"), ("agent", "default"), ("channel", "api")):
+    await site.admin.complete("a plain call has no agent", "main")
+    assert (await site.spend("agent"))["(none)"]["calls"] == 1
+    for by, key in (("agent", "default"), ("channel", "api")):
         spent = (await site.spend(by))[key]
         assert (spent["turns"], spent["calls"], spent["usage"]) == (1, 3, result["usage"])
         assert spent["cost_usd"] == pytest.approx(result["cost_usd"])

@@ -31,7 +31,11 @@ async def three(start, model):
             {"name": "default", "model": "auto"},
             {"name": "frugal", "model": "auto", "models": ["small", "middle"]},
         ]
-        return start(models=models, agents=agents, routing={"weights": {"latency": 0}} if routing is None else routing)
+        return start(
+            models=models,
+            agents=[agent | {"tools": []} for agent in agents],
+            routing={"weights": {"latency": 0}} if routing is None else routing,
+        )
 
     return run
 

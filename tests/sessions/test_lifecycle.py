@@ -66,6 +66,7 @@ async def test_after_erasure_the_marker_is_in_no_byte_of_the_data_directory(star
         await user.complete([rules, {"role": "user", "content": WORD}], headers=name | {"Idempotency-Key": WORD})
     ).json["error"]["session_id"]
     assert (await user.call("write_file", {"path": f"{WORD}/a.txt", "text": WORD}, id)).ok["ok"]
+    await user.complete(f"Write a title for: {WORD}", "main", name)
     (await user.call(WORD, {"k": WORD}, id)).error(404)
     await user.request("PATCH", f"/api/sessions/{id}", {"topic": WORD, "tags": [WORD]})
     blob = base64.b64encode(WORD.encode() * 20_000 + b"\0").decode()

@@ -71,11 +71,12 @@ async def test_appends_that_wait_together_share_a_commit(path):
         assert journal._writer._connection.execute("PRAGMA synchronous").fetchone() == (2,)
 
 
-async def test_an_append_that_fails_half_way_leaves_nothing(path):
+async def test_an_append_that_fails_half_way_leaves_nothing_and_fails_no_other(path):
     async with opened(path) as journal:
-        with pytest.raises(OverflowError):
-            await journal.append("s/a", 0, [Entry(Added(1), b"body"), Entry(Added(2**70))])
-        assert await journal.read("s/a") == [] and journal.lookup("SELECT * FROM sums") == []
+        good = journal.append("s/b", 0, [Entry(Added(1))])
+        bad = journal.append("s/a", 0, [Entry(Added(1), b"body"), Entry(Added(2**70))])
+        assert isinstance((await asyncio.gather(good, bad, return_exceptions=True))[1], OverflowError)
+        assert await journal.read("s/a") == [] and journal.lookup("SELECT * FROM sums") == [("s/b", 1)]
         await journal.append("s/a", 0, [Entry(Added(1))])
 
 

@@ -68,7 +68,7 @@ async def roll_out(site, version, **how):
 
 async def test_a_tool_is_registered_found_and_removed_with_no_restart_and_survives_one(site, alice, backend):
     definition = backend.tool(
-        "0.1.0", "new", name="rates", tags=["money"], category="finance", headers={"X-Key": "hush-hush"}
+        "0.1.0", "new", name="rates", tags=["money"], category="finance", headers={"X-Team": "hush-hush"}
     )
     assert (await site.admin.post("/api/admin/tools", definition)).ok["state"] == "active"
     for restarted in (False, True):
@@ -92,13 +92,14 @@ async def test_a_tool_is_registered_found_and_removed_with_no_restart_and_surviv
         ({"name": "run_code"}, "cannot be named"),
         ({"name": "mcp_docs_x"}, "cannot be named"),
         ({"name": "has space"}, "`name`"),
+        ({"headers": {"Authorization": "Bearer literal"}}, "would be stored"),
         ({"version": "2"}, "semantic version"),
         ({"type": "telepathy"}, "`type`"),
         ({"input_schema": {"properties": {"n": {"type": "whole"}}}}, "not a valid JSON Schema"),
         ({"input_schema": {"$ref": "http://127.0.0.1:1/schema"}}, "not a valid JSON Schema"),
         ({"input_schema": SCHEMA | {"required": ["n"]}}, "needs a new major version, 2.0.0"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 async def test_a_bad_definition_is_refused_with_its_cause(site, backend, change, cause):
     assert (

@@ -19,7 +19,9 @@ async def chat(request: ApiRequest) -> Response[TurnResult]:
     asked, identity = shaped(fields, Chat), request.user
     key = idempotency(header(request, "Idempotency-Key"), fields)
     inbound = asked.inbound(identity, "cli" if identity.operator else "api", key, bool(asked.stream))
-    receipt = await request.gateway.intake.submit(inbound)
+    if identity.operator and asked.session_id:
+        await request.own_session(asked.session_id)
+    receipt = await request.gateway.submit(inbound)
     if asked.stream:
         return event_stream(_stream(receipt, request.control.server.keep_alive), {})  # type: ignore[return-value]
     return Json(await receipt.result())

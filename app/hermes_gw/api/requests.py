@@ -17,6 +17,7 @@ from hermes_gw.api.settings import ServerSettings
 from hermes_gw.core.errors import BadInput, GatewayError, TooLarge, Unauthorized
 from hermes_gw.core.identity import Identity
 from hermes_gw.core.nesting import MAX_DEPTH, nested_deeper
+from hermes_gw.core.units import in_words
 from hermes_gw.gateway.gateway import Gateway
 from hermes_gw.insight.audit import Audit
 from hermes_gw.sessions.session import Session
@@ -28,8 +29,11 @@ PERMISSION = "permission"
 PUBLIC = "public"
 ANY_KEY = "any key"
 SHARED_KEYS = "shared_keys"
+EDITS = "edits"
 SAME_FOR_ALL = "same_for_all"
 
+MAX_VALUES = 200_000
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[{,'))
 _KEY_PROTOCOL = "bearer."
 
 
@@ -100,9 +104,19 @@ async def guard(request: Request[Any, Any, Any]) -> None:
         identity = request.scope["user"] = await identify(request)
         if permission != ANY_KEY:
             identity.require(permission)
+        if EDITS in request.route_handler.opt and not identity.operator:
+            await site_of(request).gateway.admission.admit_edit(identity.user)
+
+
+def _too_many_values(data: bytes) -> bool:
+    """Told from the bytes, at the speed of a copy: building millions of tiny values would stall the loop."""
+    marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    return marks.count(b'"') > 4 * MAX_VALUES or sum(map(len, marks.split(b'"')[::2])) > MAX_VALUES
 
 
 def parse_json(data: bytes) -> Any:
+    if len(data) > MAX_VALUES and _too_many_values(data):
+        raise TooLarge(f"The JSON holds more than {MAX_VALUES:,} values.")
     try:
         value = msgspec.json.decode(data.removeprefix(b"\xef\xbb\xbf"))
         too_deep = data.count(b"[") + data.count(b"{") > MAX_DEPTH and nested_deeper(value, MAX_DEPTH)
@@ -127,7 +141,7 @@ def shaped(value: Any, kind: type[T]) -> T:
 
 
 def invalid(error: msgspec.ValidationError) -> BadInput:
-    return BadInput(f"{str(error)[:300].replace('`$.', '`').replace(' - at ', ' at ')}.")
+    return BadInput(f"{in_words(error)[:300]}.")
 
 
 class ApiRequest(Request[Identity, Any, Any]):

@@ -5,6 +5,7 @@ import errno
 import os
 import socket
 import ssl
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -12,13 +13,14 @@ from pathlib import Path
 import uvicorn
 from litestar.types import ASGIApp
 from uvicorn.lifespan.off import LifespanOff
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
+from hermes_gw.api.protocol import BoundedProtocol, drop_stalled
 from hermes_gw.api.settings import ServerSettings, TlsSettings, split_address
 from hermes_gw.core.errors import ConfigError, GatewayError
 
 _BACKLOG = 4096
+_LAST_BYTES_SECONDS = 2
 # Longer than the idle time of common proxies and clients, so that it is they who close, never we in mid-request.
 _KEEP_ALIVE_SECONDS = 75
 
@@ -79,13 +81,30 @@ def load_certificate(settings: TlsSettings, context: ssl.SSLContext | None = Non
     return context
 
 
+async def _shut_down(server: uvicorn.Server) -> None:
+    """Turns are over by now, so only last bytes are left. uvicorn's own way sleeps, which every command would feel."""
+    state = server.server_state
+    for listening in server.servers:
+        listening.close()
+    for connection in list(state.connections):
+        connection.shutdown()
+    deadline = time.monotonic() + _LAST_BYTES_SECONDS
+    while (state.connections or state.tasks) and time.monotonic() < deadline:  # noqa: ASYNC110 - uvicorn has no event
+        await asyncio.sleep(0.005)
+    for connection in list(state.connections):
+        connection.transport.abort()
+    for task in state.tasks:
+        task.cancel()
+    await asyncio.gather(*state.tasks, return_exceptions=True)
+
+
 @asynccontextmanager
 async def serving(
     app: ASGIApp, listener: socket.socket, settings: ServerSettings, tls: ssl.SSLContext | None = None
 ) -> AsyncIterator[None]:
     config = uvicorn.Config(
         app,
-        http=HttpToolsProtocol,
+        http=BoundedProtocol,
         ws=WebSocketsSansIOProtocol,
         ws_max_size=2 * (settings.max_body or 2**30),
         ws_per_message_deflate=False,
@@ -97,7 +116,6 @@ async def serving(
         server_header=False,
         backlog=_BACKLOG,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=2,
         headers=[("X-Content-Type-Options", "nosniff")],
     )
     config.load()
@@ -106,9 +124,10 @@ async def serving(
     server.lifespan = LifespanOff(config)
     await server.startup([listener])
     await server.on_tick(0)
-    clock = asyncio.create_task(server.main_loop())
+    chores = [asyncio.create_task(server.main_loop()), asyncio.create_task(drop_stalled(server.server_state))]
     try:
         yield
     finally:
-        clock.cancel()
-        await server.shutdown([listener])
+        for chore in chores:
+            chore.cancel()
+        await _shut_down(server)

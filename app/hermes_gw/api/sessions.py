@@ -49,12 +49,11 @@ def _show(request: ApiRequest, session: Session, version: int | None = None) -> 
     return views.show(request.gateway.sessions, session, version)
 
 
-@post("/api/sessions", permission=CHAT, body=NewSession)
+@post("/api/sessions", permission=CHAT, body=NewSession, edits=True)
 async def create(request: ApiRequest) -> SessionView:
     """Start an empty session."""
     asked, gateway, user = await request.read(NewSession), request.gateway, request.user.user
     created = e.Created(user, gateway.agents.find(asked.agent).name, "api")
-    await request.gateway.caps.check_storage(user)
     return _show(request, await editing.create(gateway.sessions, created, e.Labels(asked.topic, asked.tags)))
 
 
@@ -70,6 +69,7 @@ async def listing(
     """The caller's sessions, newest first. Deleted ones are listed only with `status=deleted`."""
     user: str | None = request.user.user
     if request.user.operator:
+        await request.audit("sessions.list", user=of)
         user = known.name if of and (known := request.gateway.users.find(of)) else of
     return Page(*await views.listing(request.gateway.sessions, user, cursor, limit, status, tag))
 
@@ -80,7 +80,7 @@ async def show(request: ApiRequest, id: FromPath[str], version: FromQuery[int | 
     return _show(request, await request.own_session(id), version)
 
 
-@patch("/api/sessions/{id:str}", permission=CHAT, body=Labels)
+@patch("/api/sessions/{id:str}", permission=CHAT, body=Labels, edits=True)
 async def label(request: ApiRequest, id: FromPath[str]) -> SessionView:
     """Set the topic or the tags, or mark the session as important, which compresses it more gently."""
     session, asked = await request.own_session(id), await request.read(Labels)
@@ -107,7 +107,7 @@ async def export(
     return Response(markdown(view), media_type="text/markdown", headers=headers)
 
 
-@post("/api/sessions/{id:str}/rollback", status_code=200, permission=CHAT, body=Rollback)
+@post("/api/sessions/{id:str}/rollback", status_code=200, permission=CHAT, body=Rollback, edits=True)
 async def rollback(request: ApiRequest, id: FromPath[str]) -> SessionView:
     """Make an earlier version the current one. That is a new version, so it can be undone in the same way."""
     session, asked = await request.own_session(id), await request.read(Rollback)
@@ -115,18 +115,17 @@ async def rollback(request: ApiRequest, id: FromPath[str]) -> SessionView:
     return _show(request, session)
 
 
-@post("/api/sessions/{id:str}/fork", permission=CHAT, body=Fork)
+@post("/api/sessions/{id:str}/fork", permission=CHAT, body=Fork, edits=True)
 async def fork(request: ApiRequest, id: FromPath[str]) -> SessionView:
     """A new session with the messages of a version, by default the current one."""
     parent, asked = await request.own_session(id), await request.read(Fork)
-    await request.gateway.caps.check_storage(parent.created.user)
     return _show(
         request,
         await editing.fork(request.gateway.sessions, parent, asked.version, request.gateway.toolbox.files.share),
     )
 
 
-@post("/api/sessions/{id:str}/share", status_code=200, permission=CHAT, body=Share)
+@post("/api/sessions/{id:str}/share", status_code=200, permission=CHAT, body=Share, edits=True)
 async def share(request: ApiRequest, id: FromPath[str]) -> SessionView:
     """Copy messages into the session `to`, by default this fork's parent. The reply is that session."""
     source, asked = await request.own_session(id), await request.read(Share)
@@ -134,12 +133,11 @@ async def share(request: ApiRequest, id: FromPath[str]) -> SessionView:
     if to is None:
         raise BadInput("Name the session to share into in `to`: this one is no fork, so it has no parent.")
     target = await request.own_session(to)
-    await request.gateway.caps.check_storage(target.created.user)
     await editing.share(request.gateway.sessions, source, target, asked.message_ids)
     return _show(request, target)
 
 
-@post("/api/sessions/{id:str}/pause", status_code=200, permission=CHAT)
+@post("/api/sessions/{id:str}/pause", status_code=200, permission=CHAT, edits=True)
 async def pause(request: ApiRequest, id: FromPath[str]) -> SessionView:
     """Refuse new messages until it is resumed. Those already accepted are answered."""
     session = await request.own_session(id)

@@ -24,5 +24,5 @@ class ServerSettings(Settings, frozen=True):
 
     def __post_init__(self) -> None:
         split_address(self.listen)
-        if not self.keep_alive:
-            raise ValueError("`keep_alive` may not be 0")
+        if not self.keep_alive or (self.max_body is not None and not self.max_body):
+            raise ValueError("`keep_alive` and `max_body` may not be 0")

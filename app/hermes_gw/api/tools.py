@@ -91,6 +91,8 @@ async def call_tool(request: ApiRequest, name: FromPath[str]) -> ToolReply:
     """Run a tool. One that fails or times out is 200 with `ok: false`; a refusal is an error."""
     asked, gateway = await request.read(ToolCall), request.gateway
     gateway.intake.check_open()
+    if request.user.operator and asked.session_id:
+        await request.own_session(asked.session_id)
     result, call = await gateway.direct.call(request.user, "api", name, asked.arguments, asked.session_id)
     if result.outcome in ("unknown", "unavailable") or call.tool is None:
         raise NotFound(result.error or "", code="tool_not_found")
@@ -165,13 +167,12 @@ async def download(
     return Stream(content(), media_type="application/octet-stream", headers=headers)
 
 
-@put("/api/sessions/{id:str}/files/{path:path}", status_code=201, permission="files")
+@put("/api/sessions/{id:str}/files/{path:path}", status_code=201, permission="files", edits=True)
 async def upload(request: ApiRequest, id: FromPath[str], path: FromPath[str]) -> FileView:
     """Put the body into the workspace as a file, for the tools to work on."""
     gateway = request.gateway
     session = await request.own_session(id)
     gateway.sessions.check_room(session)
-    await gateway.caps.check_storage(session.created.user)
     path, data = _path(path), await request.body()
     try:
         await gateway.toolbox.files.write(session, ids.trace_id(gateway.sessions.clock()), path, data)

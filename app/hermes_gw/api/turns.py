@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import AsyncIterator
+from email.message import EmailMessage
 from typing import Annotated, Any
 
 import msgspec
@@ -26,16 +27,25 @@ KEEP_ALIVE = b": keep-alive\n\n"
 _IMAGE = re.compile(r"image/(png|jpeg|gif|webp)")
 
 
+def attached(name: str, content_type: str, data: bytes) -> Part:
+    """Text is stored as UTF-8, whatever `charset` it came in."""
+    (header := EmailMessage())["Content-Type"] = content_type
+    media_type = header.get_content_type() if "/" in content_type else "application/octet-stream"
+    if _IMAGE.fullmatch(media_type):
+        return Image(f"data:{media_type};base64,{base64.b64encode(data).decode()}")
+    if media_type.startswith("text/"):
+        try:
+            data = data.decode(header.get_content_charset("utf-8")).encode()
+        except (LookupError, ValueError):
+            advice = "Save it as UTF-8, or give its encoding, as in `text/csv; charset=windows-1252`."
+            raise BadInput(f"The file {name!r} cannot be read as text. {advice}") from None
+    return File(name, media_type, data)
+
+
 class Attachment(Body, frozen=True):
     data: bytes
-    media_type: Annotated[str, Meta(pattern=r"^[\w.+-]{1,100}/[\w.+-]{1,100}$")]
+    media_type: Annotated[str, Meta(pattern=r"^[ -~]{1,200}\Z")]
     name: Annotated[str, Meta(max_length=255)] = "file"
-
-    def part(self) -> Part:
-        media_type = self.media_type.strip().lower()
-        if _IMAGE.fullmatch(media_type):
-            return Image(f"data:{media_type};base64,{base64.b64encode(self.data).decode()}")
-        return File(self.name, media_type, self.data)
 
 
 class Chat(Body, frozen=True):
@@ -58,7 +68,7 @@ class Chat(Body, frozen=True):
     ) -> Inbound:
         parts: tuple[Part, ...] = (Text(self.message),) if self.message and not self.message.isspace() else ()
         if self.attachments:
-            parts += tuple(attachment.part() for attachment in self.attachments)
+            parts += tuple(attached(file.name, file.media_type, file.data) for file in self.attachments)
         if not parts:
             raise BadInput("`message` is empty.")
         options = NO_OPTIONS

@@ -12,7 +12,7 @@ from hermes_gw.access.roles import CHAT
 from hermes_gw.api import turns
 from hermes_gw.api.requests import PUBLIC, Body, error_body, identify, parse_json, shaped, site_of
 from hermes_gw.core.delivery import DeliveryError, ReplyAddress
-from hermes_gw.core.errors import BadInput, Forbidden, GatewayError, TooLarge, Unauthorized
+from hermes_gw.core.errors import BadInput, Forbidden, GatewayError, OverQuota, TooLarge, Unauthorized
 from hermes_gw.core.identity import Identity
 from hermes_gw.engine.results import result_of
 from hermes_gw.gateway.claims import fingerprint
@@ -21,6 +21,7 @@ from hermes_gw.sessions.session import Session, Turn
 
 CHANNEL = "ws"
 PROTOCOL = "hermes-gw"
+_MAX_UNPLACED = 32
 
 Socket = WebSocket[Any, Any, Any]
 
@@ -89,6 +90,8 @@ class _Connection:
         self._site = site_of(socket)
         self._inbox = inbox
         self._tasks = tasks
+        self._placing = asyncio.Lock()
+        self._unplaced = 0
         self._followers: dict[str, tuple[str | int | None, asyncio.Task[None]]] = {}
 
     async def serve(self) -> None:
@@ -120,11 +123,25 @@ class _Connection:
             answer = shaped(request, Approve)
             await gateway.toolbox.approvals.answer(identity, answer.approval_id, answer.approve)
             return
-        asked = shaped(request, turns.Chat)
+        if self._unplaced >= _MAX_UNPLACED:
+            raise OverQuota(f"{_MAX_UNPLACED} messages of this connection are waiting to be accepted.", retry_after=1)
+        self._unplaced += 1
+        self._tasks.create_task(self._chat_in_order(identity, envelope, request))
+
+    async def _chat_in_order(self, identity: Identity, envelope: Envelope, request: dict[str, Any]) -> None:
+        """Apart from the reading of frames, so that a message that waits for a quota holds up no stop or approval."""
+        try:
+            async with self._placing:
+                await self._chat(identity, envelope, request)
+        except GatewayError as error:
+            await self._send(envelope.id, turns.failed(error))
+        finally:
+            self._unplaced -= 1
+
+    async def _chat(self, identity: Identity, envelope: Envelope, request: dict[str, Any]) -> None:
+        gateway, asked = self._site.gateway, shaped(request, turns.Chat)
         key = turns.idempotency(envelope.idempotency_key, request)
-        receipt = await gateway.intake.submit(
-            asked.inbound(identity, CHANNEL, key, asked.stream is not False, self._inbox)
-        )
+        receipt = await gateway.submit(asked.inbound(identity, CHANNEL, key, asked.stream is not False, self._inbox))
         if receipt.turn.id in self._followers:
             raise BadInput("This connection is already following that turn.")
         follower = self._tasks.create_task(self._follow(receipt, envelope.id, asked.stream is not False))

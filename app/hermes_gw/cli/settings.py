@@ -25,6 +25,8 @@ from hermes_gw.tools.custom.settings import CustomTool
 from hermes_gw.tools.mcp.settings import McpServerSettings, check_ids
 from hermes_gw.tools.settings import ToolsSettings
 
+_CHANNELS = {"api", "ws", "openai", "mcp", "cli"}
+
 
 class Configuration(Settings, frozen=True):
     server: ServerSettings = ServerSettings()
@@ -61,6 +63,8 @@ class Configuration(Settings, frozen=True):
                 raise ValueError(f"the `models` of agent `{agent.name}` may not be empty")
             if agent.model not in (AUTO, *HINTS):
                 _refer(agent.model, set(agent.models or chat), f"the `model` of agent `{agent.name}`")
+        for name in self.quota.channels:
+            _refer(name, _CHANNELS, "`quota.channels`")
         for name in self.quota.agents:
             _refer(name, {agent.name for agent in self.agents}, "`quota.agents`")
         check_ids(self.mcp_servers)

@@ -11,7 +11,7 @@ from hermes_gw.core.sandbox import Sandbox
 from hermes_gw.outbound.client import Client
 from hermes_gw.tools.builtin.catalog import built_in_tools
 from hermes_gw.tools.contract import Tool
-from hermes_gw.tools.custom.catalog import custom_tool
+from hermes_gw.tools.custom.catalog import check_storable, custom_tool
 from hermes_gw.tools.custom.settings import CustomTool
 from hermes_gw.tools.registry import Build, check_custom
 
@@ -29,7 +29,9 @@ def plan_tools(
     surroundings = (configuration.tools, sandbox, configuration.sandbox.timeout, client)
 
     def build(definition: bytes) -> Tool:
-        return custom_tool(convert(msgspec.json.decode(definition), CustomTool, "The tool"), *surroundings)  # type: ignore[arg-type]
+        stored: CustomTool = convert(msgspec.json.decode(definition), CustomTool, "The tool")  # type: ignore[arg-type]
+        check_storable(stored)
+        return custom_tool(stored, *surroundings)
 
     built_in = [*built_in_tools(*surroundings), *extra]
     custom = [custom_tool(definition, *surroundings) for definition in configuration.custom_tools]

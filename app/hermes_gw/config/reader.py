@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 import msgspec
 import yaml
 
+from hermes_gw.config.shapes import tidied
 from hermes_gw.core.errors import ConfigError
-from hermes_gw.core.units import Secret, decode_unit
+from hermes_gw.core.units import Secret, decode_unit, in_words
 
 T = TypeVar("T")
 
@@ -54,23 +55,25 @@ def read_tree(path: Path, environment: Mapping[str, str] | None, opened: list[Pa
         raise ConfigError(f"{path}{line}: {problem}.{hint}") from None
     except yaml.YAMLError:
         raise ConfigError(f"{path} is not text in UTF-8.") from None
-    except ValueError as error:
-        raise ConfigError(f"{path}: {error}.") from None
+    except (ValueError, LookupError, AttributeError):  # PyYAML lets these out for a value that does not suit its form.
+        raise ConfigError(
+            f"{path} has a date, a number or a value with a !!tag that is not valid. Put it in quotes."
+        ) from None
     except RecursionError:
         raise ConfigError(f"{path} is nested too deeply.") from None
     if tree is not None and not isinstance(tree, dict):
         raise ConfigError(f"{path} must hold keys and sections, not a list or a single value.")
-    # A section whose keys are all commented out reads as null.
     return {key: value for key, value in (tree or {}).items() if value is not None}
 
 
 def convert(tree: Mapping[str, Any], kind: type[T], source: str) -> T:
     try:
-        return msgspec.convert(tree, kind, strict=False, dec_hook=decode_unit)
+        return msgspec.convert(tidied(tree, msgspec.inspect.type_info(kind)), kind, strict=False, dec_hook=decode_unit)
     except msgspec.ValidationError as error:
-        problem = str(error).replace("Object contains unknown field", "unknown key").replace("`$.", "`")
-        problem = problem.replace("Object missing required field", "missing key").replace(" - at ", " at ")
-        raise ConfigError(f"{source}: {problem}.") from None
+        problem = in_words(error).replace("Object contains unknown field", "unknown key")
+        raise ConfigError(f"{source}: {problem.replace('Object missing required field', 'missing key')}.") from None
+    except ValueError as error:
+        raise ConfigError(f"{source}: {error}.") from None
 
 
 def secrets_in(value: object) -> Iterator[str]:

@@ -50,7 +50,7 @@ class Record(Struct, Generic[E], gc=False):
     at: int
     event: E
     size: int
-    """The bytes of body and new pieces that it added to the store."""
+    """About the bytes that it added, with its body and new pieces."""
     body: bytes | None
     """None if it had none or was erased."""
 
@@ -82,8 +82,8 @@ class Journal(Protocol):
     async def append(self, stream: str, expected_version: int, entries: Sequence[Entry]) -> list[Record[Any]]:
         """Store all entries or none, and return once they are on disk.
 
-        Raises VersionConflict unless the stream's length is `expected_version`. If the caller is cancelled, the
-        entries may be stored all the same.
+        Raises VersionConflict unless the stream's length is `expected_version`. A caller that is cancelled meanwhile
+        gets that once the append is over, so reading the stream then tells what came of it.
         """
 
     async def read(self, stream: str, after: int = 0) -> list[Record[Any]]:

@@ -3,10 +3,10 @@
 import re
 from typing import Annotated, Any, Self
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, ValidationError
 
 Count = Annotated[int, Meta(ge=1)]
-Amount = Annotated[float, Meta(ge=0)]
+Amount = Annotated[float, Meta(ge=0, le=1e12)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Name = Annotated[str, Meta(pattern=r"^[^\s\x00-\x1f]{1,200}\Z")]
 
@@ -68,12 +68,21 @@ class Secret(str):
     @classmethod
     def parse(cls, value: object) -> Self:
         text = str(value).strip()
-        if not isinstance(value, str | int) or not text.isprintable():
-            raise ValueError("Expected one line of text")
+        # YAML would read 0123456 as the number 42798.
+        if not isinstance(value, str) or not text.isprintable():
+            raise ValueError("Expected one line of text, in quotes if it looks like a number")
         return cls(text)
 
     def __repr__(self) -> str:
         return "Secret(...)"
+
+
+def in_words(error: ValidationError) -> str:
+    """msgspec's message, without its notation for paths and patterns."""
+    text = str(error).replace("`$.", "`").replace(" - at ", " at ")
+    return re.sub(
+        r"Expected `str` matching regex '.*'", "Empty, too long, or with a character that is not allowed", text
+    )
 
 
 def decode_unit(kind: type, value: object) -> Any:

@@ -10,7 +10,7 @@ from hermes_gw.engine.prompt import Prompter, largest_prompt
 from hermes_gw.engine.records import call_entries
 from hermes_gw.engine.summariser import summarise
 from hermes_gw.engine.tiers import Plan, plan_shortening, plan_summary, tier_for
-from hermes_gw.engine.window import SHORT_RESULT, SUMMARY_OVERHEAD, Window, shortened
+from hermes_gw.engine.window import SHORT_RESULT, SUMMARY_OVERHEAD, Window, shortened, without
 from hermes_gw.models.chat import ChatCall, Sized
 from hermes_gw.models.errors import ModelError
 from hermes_gw.models.model import Model
@@ -18,6 +18,7 @@ from hermes_gw.models.queue import Priority
 from hermes_gw.models.request import Reply, Request
 from hermes_gw.models.router import Route
 from hermes_gw.sessions import events as e
+from hermes_gw.sessions.transcript import View
 
 # A caller who wants the first token sooner than this has no time for a summary.
 _TIGHT_DEADLINE_MS = 30_000
@@ -89,18 +90,20 @@ class Compressor:
         if plan := plan_summary(
             window, tier, prompter.fixed(model), self._counted_budget(), self._settings, turn_open=turn_open
         ):
-            scratch.compressing = task = asyncio.create_task(self._summarise(plan, window, priority, session.rollbacks))
+            scratch.compressing = task = asyncio.create_task(
+                self._summarise(plan, window, priority, session.view, session.rollbacks)
+            )
             self._services.background.add(task)
             task.add_done_callback(self._services.background.discard)
         return scratch.compressing
 
-    async def _summarise(self, plan: Plan, window: Window, priority: Priority, rollbacks: int) -> None:
+    async def _summarise(self, plan: Plan, window: Window, priority: Priority, view: View, rollbacks: int) -> None:
         services, job, session = self._services, self._job, self._job.session
         call = services.new_call(ChatCall, job.router, job.turn.accepted.payer, priority)
         written: list[Entry] = []
         try:
             async with asyncio.timeout(self._settings.timeout):
-                summary, covered = await self._write(call, plan, window)
+                summary, covered = await self._write(call, plan, view)
             # Whatever the passes did not reach is left for the next summary, from the start of a turn.
             covered = max(
                 (start for start in (*window.turn_starts(), len(window.messages)) if start <= covered), default=0
@@ -132,7 +135,7 @@ class Compressor:
             finally:
                 self._scratch.compressing = None
 
-    async def _write(self, call: ChatCall, plan: Plan, window: Window) -> tuple[e.Summary, int]:
+    async def _write(self, call: ChatCall, plan: Plan, view: View) -> tuple[e.Summary, int]:
         job = self._job
         route = self._route if job.turn.accepted.degraded else job.router.for_small_job(self._route, job.agent.models)
         model: Model = route.chain[0]
@@ -141,12 +144,14 @@ class Compressor:
         async def ask(request: Request) -> Reply:
             return await call.ask(route, lambda model: Sized(request, request.tokens), self._scratch.lessons_of)
 
-        older = window.messages[: plan.position - window.start]
+        # As they were stored: what shortening left out may still belong in the summary.
+        older = job.session.transcript.messages(view, view.summarised)[: plan.position - view.summarised]
+        older = without(older, job.session.refused if self._scratch.withheld else ())
         size = min(map(self._prompter.size_of_window, route.chain))
         try:
-            return await summarise(ask, window.summary, older, plan.summary_tokens, size, model.counter)
+            return await summarise(ask, view.summary, older, plan.summary_tokens, size, model.counter)
         except ModelError as error:
             if error.fault != "overflow":
                 raise
             size = min(error.window or size, size) // 2
-            return await summarise(ask, window.summary, older, plan.summary_tokens, size, model.counter)
+            return await summarise(ask, view.summary, older, plan.summary_tokens, size, model.counter)

@@ -51,6 +51,8 @@ class Scratch:
         self.lessons: dict[str, Lessons] = {}
         self.compressing: asyncio.Task[None] | None = None
         self.summary_not_before = 0.0
+        self.withheld: frozenset[str] = frozenset()
+        """Messages that keep being refused, and are sent no more."""
 
     def lessons_of(self, model: Model) -> Lessons:
         return self.lessons.get(model.name) or self.lessons.setdefault(model.name, Lessons())

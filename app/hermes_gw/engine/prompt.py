@@ -66,9 +66,18 @@ class Prompter:
     def window(self, model: Model) -> Window:
         session, history = self._job.session, self._job.live.history
         if self._window is None or self._window[0] is not session.view:
-            current = window_of(session, model.counter)
+            current = window_of(session, self._scratch.withheld, model.counter)
             self._window = session.view, window(None, [*history, *current.messages], 0) if history else current
         return self._window[1]
+
+    def withhold_refused(self) -> bool:
+        """A server that refuses one message refuses every prompt that holds it. False if there is none to leave out."""
+        session, scratch = self._job.session, self._scratch
+        # With no message of its own, the turn is a client's retry of the refused one.
+        if not self._job.turn.input.messages or session.refused <= scratch.withheld:
+            return False
+        scratch.withheld, self._window = frozenset(session.refused), None
+        return True
 
     def scale(self, model: Model) -> Scale:
         return Scale.of(self._job.session.anchor, model.name, model.endpoint.window)

@@ -3,11 +3,15 @@
 from hermes_gw.access.actions import Actions
 from hermes_gw.access.identify import Identifier
 from hermes_gw.access.users import Users
+from hermes_gw.core.identity import Identity
 from hermes_gw.engine.approvals import Approvals
-from hermes_gw.engine.context import Job, Services
+from hermes_gw.engine.context import Services
 from hermes_gw.engine.files import Files
 from hermes_gw.engine.gate import Gate
 from hermes_gw.engine.offers import NO_OFFER, Offer, Offers
+from hermes_gw.engine.options import Options
+from hermes_gw.engine.settings import AgentSettings
+from hermes_gw.sessions.session import Session
 from hermes_gw.store.workspaces import Disk
 from hermes_gw.tools.registry import Registry
 
@@ -25,12 +29,11 @@ class Toolbox:
         self.gate = Gate(services, self.registry, users, self.files, actions)
         self._users = users
 
-    def offer(self, job: Job, window: int) -> Offer:
-        if job.turn.accepted.degraded or not job.agent.tools:
+    def offer(self, identity: Identity, session: Session, agent: AgentSettings, options: Options, window: int) -> Offer:
+        if not agent.tools:
             return NO_OFFER
-        theirs = frozenset(tool.name for tool in job.options.tools) if job.options.tools else _NONE
+        theirs = frozenset(tool.name for tool in options.tools) if options.tools else _NONE
         budget = min(self.registry.settings.max_schema_tokens, window // 4)
-        session = job.session
         return self.offers.offer(
-            self._users.roles, job.identity, session.id, job.agent.tools, theirs, session.found_tools, budget
+            self._users.roles, identity, session.id, agent.tools, theirs, session.found_tools, budget
         )

@@ -1,12 +1,13 @@
 """Takes one turn from wherever its events have got to, to its end. Starting and resuming are the same thing."""
 
 import asyncio
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Sequence
 from functools import cache
 
 from hermes_gw.core.errors import GatewayError, TooLarge
 from hermes_gw.core.journal import Entry
-from hermes_gw.core.messages import Finish, Image, Message, Part, Text
+from hermes_gw.core.messages import File, Finish, Image, Message, Part, Text
 from hermes_gw.core.units import Duration
 from hermes_gw.engine.compression import Compressor
 from hermes_gw.engine.context import Job, Scratch, Services
@@ -27,7 +28,9 @@ from hermes_gw.sessions.editing import message_id
 from hermes_gw.sessions.session import Turn
 
 DEGRADED = "You are over a quota, so this was answered by the cheapest model, without tools or memory."
-_BLIND = "The model cannot see images, so it was told only that there was one."
+_BLIND = "The model cannot see the image, so it was told only that there was one."
+_CUT = "The model's server dropped a part of the prompt, which was longer than it really takes."
+_WITHHELD = "An earlier message that the model's server refused was left out of the prompt."
 _MAX_OVERFLOWS = 3
 # When a server says that a prompt is too long but not by how much, the next try is this share of it.
 _SHRINK = 0.7
@@ -73,6 +76,12 @@ class TurnRun:
         error: Exception | None = None
         try:
             await self._steps()
+        except asyncio.CancelledError:
+            # What was spent counts, though the step itself will be made again.
+            self._message = None
+            with contextlib.suppress(GatewayError):
+                await self._services.sessions.change(job.session, self._taken())
+            raise
         except (Stopped, GatewayError) as ended:
             error = ended
         except Exception as fault:
@@ -118,8 +127,10 @@ class TurnRun:
         return self._tools
 
     def _offer_tools(self, models: Sequence[Model]) -> None:
-        if any(model.endpoint.tools for model in models):
-            self._prompter.offer = self._toolbox.offer(self._job, max(map(self._prompter.budget, models)))
+        job = self._job
+        if any(model.endpoint.tools for model in models) and not job.turn.accepted.degraded:
+            budget = max(map(self._prompter.budget, models))
+            self._prompter.offer = self._toolbox.offer(job.identity, job.session, job.agent, job.options, budget)
 
     async def _choose(self) -> Route:
         job, router = self._job, self._job.router
@@ -143,37 +154,37 @@ class TurnRun:
         )
 
     async def _ask(self, route: Route) -> Reply:
-        job, overflows = self._job, 0
+        job, failures = self._job, 0
         while True:
             if self._compressor is not None:
                 await self._compressor.before_call()
             call = self._services.new_call(ChatCall, job.router, job.turn.accepted.payer, job.options.priority)
-            self._attempt_began = job.live.mark()
+            self._attempt_began, earlier = job.live.mark(), self._attempts
             try:
                 with job.live:
-                    return await call.ask(route, self._build, self._scratch.lessons_of, self._listen)
+                    return await call.ask(route, self._build, self._scratch.lessons_of, self._listen, self._watched)
             except ModelError as error:
-                overflows += 1
-                self._after_failure(call, error, may_retry=overflows <= _MAX_OVERFLOWS)
+                failures += 1
+                self._after_failure(call, error, may_retry=failures <= _MAX_OVERFLOWS)
             except Stopped:
-                self._attempts += call.attempts
-                parts = (
-                    call.attempts[-1].exchange.partial
-                    if call.attempts and call.attempts[-1].outcome == "stopped"
-                    else ()
-                )
+                self._attempts = last = earlier + call.attempts
+                parts = last[-1].exchange.partial if last and last[-1].outcome == "stopped" else ()
                 if any(isinstance(part, Text) for part in parts):
                     self._message = self._written(parts, "stopped")
-                call.attempts = []
                 raise
             finally:
-                self._attempts += call.attempts
+                self._attempts = earlier + call.attempts
+                if call.prompt_was_cut:
+                    self._tell(_CUT)
 
     def _after_failure(self, call: ChatCall, error: ModelError, may_retry: bool) -> None:
-        """Raises, unless a shorter prompt is worth a try."""
+        """Raises, unless another prompt is worth a try."""
         if self._compressor is None:  # The client made this request, so what is wrong with it is the client's to mend.
             error.status = 400 if error.fault in ("rejected", "images_rejected") else error.status
             raise error
+        if error.fault == "rejected" and not call.committed and self._prompter.withhold_refused():
+            self._tell(_WITHHELD)
+            return
         if error.fault != "overflow":
             raise error
         attempt = call.attempts[-1]
@@ -184,21 +195,32 @@ class TurnRun:
         self._scratch.lessons_of(attempt.model).window = error.window if named else max(1, int(sent * _SHRINK))
         self._job.live.retract(self._attempt_began)
 
+    def _tell(self, notice: str) -> None:
+        if notice not in self._notices:
+            self._notices.append(notice)
+
     def _build(self, model: Model) -> Sized:
         self._job.live.retract(self._attempt_began)
-        blind = model.endpoint.vision is False or self._scratch.lessons_of(model).blind
-        if blind and _BLIND not in self._notices:
-            parts = (part for message in self._job.turn.input.messages for part in message.parts)
-            self._notices += [_BLIND] if any(isinstance(part, Image) for part in parts) else []
+        for message in self._job.turn.input.messages:
+            for part in message.parts:
+                if isinstance(part, Image | File) and not self._can_take(model, part):
+                    self._tell(_BLIND if isinstance(part, Image) else f"The model cannot read the file {part.name}.")
         return self._prompter.build(model)
 
-    def _listen(self, delta: Delta) -> bool:
-        live = self._job.live
+    def _can_take(self, model: Model, part: Image | File) -> bool:
+        if isinstance(part, File) and part.media_type != "application/pdf":
+            return part.text is not None
+        lessons = self._scratch.lessons_of(model)
+        return model.endpoint.vision is not False and not lessons.blind and hash(part) not in lessons.unreadable
+
+    def _listen(self, delta: Delta) -> None:
         if delta.kind == "text" and self._new_paragraph:
             delta, self._new_paragraph = Delta("text", f"\n\n{delta.text}"), False
         if delta.kind == "text" or self._job.agent.show_reasoning:
-            live.emit(delta)
-        return live.streaming
+            self._job.live.emit(delta)
+
+    def _watched(self) -> bool:
+        return self._job.live.streaming
 
     def _written(self, parts: tuple[Part, ...], finish: Finish) -> Message:
         attempt = self._attempts[-1]
@@ -215,6 +237,10 @@ class TurnRun:
         )
 
     async def _commit(self, *more: Entry) -> None:
+        await self._services.commit(self._job.session, self._taken(*more), self._job.live)
+
+    def _taken(self, *more: Entry) -> Callable[[], list[Entry]]:
+        """Takes what the model has done since the last commit. The function makes its entries, under the lock."""
         services, job = self._services, self._job
         attempts, message, self._attempts, self._message = self._attempts, self._message, [], None
         services.observe(attempts, job.turn.id)
@@ -226,4 +252,4 @@ class TurnRun:
             )
             return [*calls, *more]
 
-        await services.commit(job.session, decide, job.live)
+        return decide

@@ -1,11 +1,13 @@
 """The part of a conversation that goes into a prompt, and its size. Pure: it changes nothing that is stored."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
+from functools import lru_cache
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hermes_gw.core.messages import Message, Reasoning, Text, ToolCall, ToolResult
+from hermes_gw.core.messages import File, Image, Message, Reasoning, Text, ToolCall, ToolResult
 from hermes_gw.models.errors import ModelError
 from hermes_gw.models.sizes import PER_MESSAGE, message_tokens
 from hermes_gw.sessions.events import Summary
@@ -18,6 +20,12 @@ _BACKGROUND = (
 )
 _UNDERSTOOD = Message("assistant", (Text("Understood."),), tokens=PER_MESSAGE + 3)
 SUMMARY_OVERHEAD = 2 * PER_MESSAGE + 30
+_SENTENCE = re.compile(r".+?(?:[.!?] |[。！？]|\\n|$)", re.MULTILINE)
+_DIGIT = re.compile(r"\d")
+_MOST_SEARCHED = 50_000
+_MEDIA_BYTES, _SMALL_MEDIA = 16 * 1024 * 1024, 256 * 1024
+_EARLIER_MEDIA = Text("[an earlier attachment, which is no longer shown]")
+_WITHHELD = Text("[a message that was refused, and is left out]")
 _SHARED = Text("[Shared from another conversation]")
 
 
@@ -73,7 +81,7 @@ def window(summary: Summary | None, messages: list[Message], start: int) -> Wind
     return Window(summary, messages, start, tokens + (summary.tokens + SUMMARY_OVERHEAD if summary else 0))
 
 
-def window_of(session: Session, counter: Counter) -> Window:
+def window_of(session: Session, withheld: Collection[str], counter: Counter) -> Window:
     view = session.view
     messages = session.transcript.messages(view, view.summarised)
     for index in range(view.shortened - view.summarised):
@@ -82,9 +90,39 @@ def window_of(session: Session, counter: Counter) -> Window:
     for index in range(view.unreasoned - view.summarised):
         if messages[index].role == "assistant":
             messages[index] = _unreasoned(messages[index])
+    messages = without(messages, withheld)
+    if session.weight > _MEDIA_BYTES:
+        messages = with_recent_media(messages)
     if session.has_copies:
         messages = [replace(m, parts=(_SHARED, *m.parts), tokens=m.tokens + 8) if m.origin else m for m in messages]
     return window(view.summary, messages, view.summarised)
+
+
+def without(messages: list[Message], withheld: Collection[str]) -> list[Message]:
+    """A note stands in each one's place, so that positions hold."""
+    return (
+        [replace(m, parts=(_WITHHELD,), tokens=12) if m.id in withheld else m for m in messages]
+        if withheld
+        else messages
+    )
+
+
+def with_recent_media(messages: list[Message]) -> list[Message]:
+    """An image counts few tokens whatever its bytes, so compression alone would let requests grow without end."""
+    room = _MEDIA_BYTES
+    kept: list[Message] = []
+    for message in reversed(messages):
+        sizes = [
+            len(part.url if isinstance(part, Image) else part.data) if isinstance(part, Image | File) else 0
+            for part in message.parts
+        ]
+        fits = not kept or room >= sum(sizes)
+        room -= sum(sizes)
+        parts = (
+            _EARLIER_MEDIA if size > _SMALL_MEDIA else part for part, size in zip(message.parts, sizes, strict=True)
+        )
+        kept.append(message if fits or not any(sizes) else replace(message, parts=tuple(parts)))
+    return kept[::-1]
 
 
 def _unreasoned(message: Message) -> Message:
@@ -94,18 +132,26 @@ def _unreasoned(message: Message) -> Message:
     return replace(message, parts=tuple(parts))
 
 
-def cut_text(text: str, tokens: int, limit: int, counter: Counter) -> str:
-    return f"{counter.cut(text, limit)}\n[cut: {tokens - limit:,} more tokens]"
+def gist(text: str, limit: int, counter: Counter) -> str:
+    """At most `limit` tokens: how the text starts, then its sentences with figures, which are hardest to guess."""
+    start = counter.cut(text, limit // 3)
+    if len(start) == len(text):
+        return text
+    sentences = _SENTENCE.findall(text, max(start.rfind("\n"), start.rfind(". ")) + 1, _MOST_SEARCHED)
+    figures = [sentence.strip() for sentence in sentences if _DIGIT.search(sentence)]
+    # Where figures are everywhere, as in a table, they single nothing out.
+    singled_out = figures and 2 * len(figures) <= len(sentences)
+    return counter.cut(" … ".join([start, *figures]) if singled_out else text, limit)
 
 
+@lru_cache(512)
 def shortened(message: Message, limit: int, counter: Counter) -> Message:
     """A tool's message with about `limit` tokens of its result."""
     if message.tokens <= limit + 30:
         return message
+    note = f"\n[cut: the result had {message.tokens:,} tokens]"
     parts = tuple(
-        replace(part, text=cut_text(part.text, message.tokens, limit, counter))
-        if isinstance(part, ToolResult)
-        else part
+        replace(part, text=gist(part.text, limit, counter) + note) if isinstance(part, ToolResult) else part
         for part in message.parts
     )
     return replace(message, parts=parts, tokens=message_tokens(parts, counter))

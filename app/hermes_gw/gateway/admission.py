@@ -19,6 +19,7 @@ from hermes_gw.sessions.session import Session
 _HEADROOM = {"high": 1.25, "urgent": 1.5}
 # So that one user can neither fill the waiting room nor, by being degraded, the box.
 _MAX_OVER_QUOTA_PER_USER = 64
+_EDITS_PER_REQUEST, _LEAST_EDITS = 5, 60
 
 
 class Admission:
@@ -66,6 +67,19 @@ class Admission:
             self._take_rates(payer)
         self.enter(payer, session.id)
         return degraded
+
+    async def admit_edit(self, user: str) -> None:
+        """For what adds to a session without a turn. It has a rate of its own, so that it uses up no turn's."""
+        await self.caps.check_storage(user)
+        if (limit := self.caps.of_user(user).max_requests_per_minute) is not None:
+            limit, now, minute = (
+                max(_LEAST_EDITS, _EDITS_PER_REQUEST * limit),
+                time.monotonic(),
+                self._minute(f"\0{user}"),
+            )
+            if wait := minute.wait(now, limit):
+                raise OverQuota(f"Your quota of {limit:,} changes to sessions a minute is used up.", retry_after=wait)
+            minute.take(now)
 
     def enter(self, payer: Payer, session_id: str) -> None:
         self.open_turns += 1

@@ -12,7 +12,7 @@ from hermes_gw.core.journal import Journal
 from hermes_gw.engine.context import Job
 from hermes_gw.engine.live import LiveTurn
 from hermes_gw.engine.options import NO_OPTIONS, Options
-from hermes_gw.engine.settings import PLAIN, AgentSettings, TurnSettings
+from hermes_gw.engine.settings import DEFAULT_AGENT, PLAIN, AgentSettings, TurnSettings
 from hermes_gw.models.catalog import Catalog
 from hermes_gw.sessions.prompts import own_scope
 from hermes_gw.sessions.session import Session, Turn
@@ -21,8 +21,8 @@ from hermes_gw.sessions.session import Session, Turn
 class Agents:
     def __init__(self, journal: Journal, catalog: Catalog, identifier: Identifier) -> None:
         self.all: dict[str, AgentSettings] = {}
-        self.fresh: dict[str, tuple[Identity, Options]] = {}
-        """By turn: what the request brought, for a turn that starts at once. Any other reads it from the journal."""
+        self.fresh: dict[str, tuple[Identity, AgentSettings, Options]] = {}
+        """By turn: what it was accepted with. After a restart, the journal and today's configuration stand in."""
         self._journal = journal
         self._catalog = catalog
         self._identifier = identifier
@@ -43,16 +43,21 @@ class Agents:
             )
         return agent
 
+    def of_session(self, name: str) -> AgentSettings:
+        """A session that began under the built-in agent goes on under the first one that the operator defines."""
+        return self.find(None if name == DEFAULT_AGENT.name and name not in self.all else name)
+
     def job_for(self, session: Session, turn: Turn, live: LiveTurn) -> Job:
         """A turn that has waited, or outlived the process, runs with its sender's rights as they are now."""
-        accepted = turn.accepted
-        if fresh := self.fresh.pop(turn.id, None):
-            identity, options = fresh
+        accepted, fresh = turn.accepted, self.fresh.pop(turn.id, None)
+        if fresh and accepted.started:
+            identity = fresh[0]
         else:
             identity = self._identifier.again(accepted.payer.user, accepted.key_id, accepted.personal)
             identity.require(CHAT)
-            options = self._stored_options(session, turn)
-        agent = self.find(accepted.payer.agent)
+        agent, options = (
+            fresh[1:] if fresh else (self.of_session(accepted.payer.agent), self._stored_options(session, turn))
+        )
         return Job(session, turn, live, identity, agent, options, self._catalog.router, self._limits)
 
     def _stored_options(self, session: Session, turn: Turn) -> Options:

@@ -22,6 +22,7 @@ from hermes_gw.gateway.housekeeping import Housekeeping
 from hermes_gw.gateway.intake import Intake
 from hermes_gw.gateway.lanes import Lanes
 from hermes_gw.gateway.outbox import Outbox
+from hermes_gw.gateway.placement import Placement
 from hermes_gw.gateway.settings import QuotaSettings
 from hermes_gw.models.catalog import Catalog
 from hermes_gw.sessions import events as e
@@ -56,7 +57,8 @@ class Gateway:
         self.toolbox = Toolbox(self.services, self.users, self.identifier, self.actions, disk)
         self.direct = DirectCalls(self.sessions, self.toolbox, self.admission)
         self.lanes = Lanes(self.services, self.toolbox, self.admission, self.outbox, self.agents.job_for)
-        self.intake = Intake(self.sessions, catalog, self.agents, self.admission, self.lanes)
+        self.intake = Intake(self.sessions, catalog, self.agents, self.admission, self.lanes, self.toolbox)
+        self.submit = Placement(self.sessions, self.intake, self.lanes).submit
         self.housekeeping = Housekeeping(self.sessions, self.outbox, self.toolbox.files, log)
         self._wrote_at = 0.0
         for name, meaning, read in (

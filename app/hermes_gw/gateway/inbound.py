@@ -31,6 +31,10 @@ class Inbound(Struct, frozen=True):
     session_id: str | None = None
     conversation: str | None = None
     """The client's own name for a session, or a session's id."""
+    is_retry: bool = False
+    """The client says that it has sent this very request before."""
+    beside: str | None = None
+    """For a call that is not kept: the session with which it is erased."""
     agent: str | None = None
     """None for the session's own or the default one; empty for a plain call."""
     options: Options = NO_OPTIONS

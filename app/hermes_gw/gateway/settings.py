@@ -63,6 +63,8 @@ class QuotaSettings(Settings, frozen=True):
     def __post_init__(self) -> None:
         if self.max_wait > 30:
             raise ValueError("`max_wait` may be 30s at most")
+        if len({name.lower() for name in self.users}) < len(self.users):
+            raise ValueError("`users` names one user twice: letter case does not matter")
 
 
 def with_inherited_limits(section: Any) -> Any:

@@ -2,12 +2,14 @@
 
 import asyncio
 import random
+import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from hermes_gw.core.errors import Unavailable
 from hermes_gw.core.messages import NO_USAGE, Usage
@@ -27,6 +29,13 @@ _ONCE_MORE = ("timeout", "malformed")
 _MODELS_OWN = ("unreachable", "busy", "timeout", "refused")
 # With a fallback at hand, this is all the time that is spent on waiting for a failing model.
 _PATIENCE_SECONDS = 0.9
+_MOST_TOKENS = 10**9
+_SERVERS_WORDS = re.compile(r"(^it answered \d+|^it reported an error): .*", re.DOTALL)
+
+
+def plausible(usage: Usage | None) -> Usage | None:
+    """A count that no call can have is no count. It would wreck the ledger's sums."""
+    return usage if usage is not None and usage.total <= _MOST_TOKENS and min(astuple(usage)) >= 0 else None
 
 
 class Attempt(Struct):
@@ -61,13 +70,16 @@ class Call(ABC, Generic[T]):
         redact: Callable[[str], str],
     ) -> None:
         self.attempts: list[Attempt] = []
-        self.committed = False
-        """Some of the answer has reached the user, so another attempt would repeat or contradict it."""
         self._settings = settings
         self._user = user
         self._priority = priority
         self._check_spend = check_spend
         self._redact = redact
+
+    @property
+    def committed(self) -> bool:
+        """Some of the answer has reached the user, so another attempt would repeat or contradict it."""
+        return False
 
     @abstractmethod
     async def _send(self, attempt: Attempt) -> T:
@@ -134,7 +146,8 @@ class Call(ABC, Generic[T]):
         except ModelError as error:
             attempt.outcome, attempt.error = error.fault, self._redact(error.message)
             if error.fault in _MODELS_OWN:
-                model.health.failed(self._settings.breaker, attempt.error, error.retry_after)
+                # Monitors see this, and a server's own words may quote the prompt.
+                model.health.failed(self._settings.breaker, _SERVERS_WORDS.sub(r"\1", attempt.error), error.retry_after)
             raise
         finally:
             attempt.seconds = time.monotonic() - exchange.started
@@ -163,6 +176,6 @@ class EmbeddingCall(Call[list[list[float]]]):
 
     async def _send(self, attempt: Attempt) -> list[list[float]]:
         result = await attempt.model.endpoint.embed(self.texts, self.dimensions)
-        attempt.estimated = result.usage is None
-        attempt.usage = result.usage or Usage(input=sum(map(attempt.model.counter.count, self.texts)))
+        attempt.estimated = plausible(result.usage) is None
+        attempt.usage = plausible(result.usage) or Usage(input=sum(map(attempt.model.counter.count, self.texts)))
         return result.vectors

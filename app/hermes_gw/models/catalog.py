@@ -10,6 +10,14 @@ from hermes_gw.models.settings import ModelSettings, RoutingSettings
 from hermes_gw.outbound.client import Client
 
 
+def _server(settings: ModelSettings) -> tuple[object, ...]:
+    s = settings
+    local = (
+        (s.path, s.server, s.server_args, s.kind, s.context_window, s.max_concurrency) if s.provider == "local" else ()
+    )
+    return s.provider, s.url, s.served_as, s.api_key, *local
+
+
 class Catalog:
     def __init__(self, client: Client, make_child: Callable[[ModelSettings], Child]) -> None:
         self.router = Router((), RoutingSettings())
@@ -22,18 +30,25 @@ class Catalog:
         """A router for these settings. It starts nothing and changes nothing, so a ConfigError leaves all as it was."""
         built = []
         for settings in models:
-            model = self.router.models.get(settings.name)
-            if model is None or model.settings != settings:
-                model = Model(
-                    settings, self._client, self._make_child(settings) if settings.provider == "local" else None
-                )
+            old = self.router.models.get(settings.name)
+            if old is not None and old.settings == settings:
+                built.append(old)
+                continue
+            # Calls that are running on the same server still hold its slots.
+            same = old if old is not None and _server(old.settings) == _server(settings) else None
+            child = same.child if same else self._make_child(settings) if settings.provider == "local" else None
+            model = Model(settings, self._client, child)
+            if same is not None:
+                model.queue, model.health = same.queue, same.health
             built.append(model)
         return Router(built, routing)
 
     def adopt(self, router: Router, earlier_turns_done: Callable[[], Awaitable[None]]) -> None:
         old, self.router = self.router, router
-        kept = set(router.models.values())
-        if retired := [model.child for model in old.models.values() if model.child and model not in kept]:
+        kept = [model.child for model in router.models.values()]
+        for model in router.models.values():
+            model.queue.resize(model.slots)
+        if retired := [model.child for model in old.models.values() if model.child and model.child not in kept]:
             self._retired += retired
             self._spawn(self._retire(retired, earlier_turns_done))
 

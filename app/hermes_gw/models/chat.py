@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hermes_gw.core.messages import Text, Usage
-from hermes_gw.models.calls import Attempt, Call
+from hermes_gw.models.calls import Attempt, Call, plausible
 from hermes_gw.models.errors import ModelError
 from hermes_gw.models.lessons import Lessons
 from hermes_gw.models.model import Model
@@ -24,22 +24,26 @@ class Sized(Struct, frozen=True):
 class ChatCall(Call[Reply]):
     _build: Callable[[Model], Sized]
     _lessons: Callable[[Model], Lessons]
-    _listen: Callable[[Delta], bool]
+    _listen: Callable[[Delta], None]
+    _watched: Callable[[], bool]
+    prompt_was_cut = False
+    """The server dropped a part of the prompt, and its answer had reached the user before that showed."""
 
     async def ask(
         self,
         route: Route,
         build: Callable[[Model], Sized],
         lessons: Callable[[Model], Lessons],
-        listen: Callable[[Delta], bool] = lambda delta: False,
+        listen: Callable[[Delta], None] = lambda delta: None,
+        watched: Callable[[], bool] = lambda: False,
     ) -> Reply:
-        """`build` makes the request for each model tried. `listen` says whether a delta reached the user."""
-        self._build, self._lessons, self._listen = build, lessons, listen
+        """`build` makes the request for each model tried. `watched` says whether anyone has what `listen` was given."""
+        self._build, self._lessons, self._listen, self._watched = build, lessons, listen, watched
         return await self.run(route)
 
-    def _pass_on(self, delta: Delta) -> None:
-        if self._listen(delta) and delta.kind == "text":
-            self.committed = True
+    @property
+    def committed(self) -> bool:
+        return bool(self.attempts) and self.attempts[-1].exchange.spoke and self._watched()
 
     async def _send(self, attempt: Attempt) -> Reply:
         model, exchange, lessons = attempt.model, attempt.exchange, self._lessons(attempt.model)
@@ -48,10 +52,12 @@ class ChatCall(Call[Reply]):
         attempt.counted = sized.counted
         parts = None
         try:
-            reply = await model.endpoint.chat(request, exchange, self._pass_on, lessons)
+            reply = await model.endpoint.chat(request, exchange, self._listen, lessons)
             parts = reply.parts
         finally:
             # A request that was refused outright costs nothing. One that was begun is billed, reported or not.
+            if exchange.builder is not None:
+                exchange.builder.usage = plausible(exchange.builder.usage)
             if exchange.usage is not None and (parts is not None or exchange.usage.output > 1):
                 attempt.usage = exchange.usage
             elif parts is not None or exchange.first_token is not None or exchange.usage is not None:
@@ -61,6 +67,7 @@ class ChatCall(Call[Reply]):
         attempt.reasoning_dropped, lessons.drop_reasoning = lessons.drop_reasoning, False
         if _silently_cut(attempt.usage.prompt, request):
             lessons.window = attempt.usage.prompt
+            self.prompt_was_cut = self.committed
             if not self.committed:
                 raise ModelError(
                     "overflow", f"it kept only {attempt.usage.prompt:,} tokens of the prompt", window=lessons.window

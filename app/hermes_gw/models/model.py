@@ -57,11 +57,16 @@ class Model:
         self.counter = counter_of(settings)
         self.tariff = Tariff(settings.price)
         self.health = Health()
-        self.queue = FairQueue(settings.max_concurrency or _SLOTS.get(settings.provider, _HOSTED_SLOTS))
+        self.queue = FairQueue(self.slots)
         self.quality = _QUALITY[settings.tier] if settings.quality is None else settings.quality
         self._client = client
         self._priced_as: str | None = None
         self._preparing = asyncio.Lock()
+
+    @property
+    def slots(self) -> int:
+        usual = _SLOTS.get(self.settings.provider, _HOSTED_SLOTS)
+        return self.settings.max_concurrency or self.endpoint.facts.slots or usual
 
     @property
     def prepared(self) -> bool:
@@ -74,7 +79,7 @@ class Model:
             if self.endpoint.settings.model == FIRST_SERVED and (names := self.endpoint.facts.names):
                 self.endpoint = Endpoint(replace(self.settings, model=names[0]), self._client, self.child)
                 await self.endpoint.probe()
-            self.queue.limit = self.settings.max_concurrency or self.endpoint.facts.slots or self.queue.limit
+            self.queue.resize(self.slots)
             settings = self.endpoint.settings
             if self._priced_as != settings.served_as:
                 self.tariff = Tariff(settings.price, await asyncio.to_thread(find_listed, settings))

@@ -50,7 +50,7 @@ class Tariff:
         cached = price.input if price.cached_input is None else price.cached_input
         written = price.input if price.cache_write is None else price.cache_write
         prompt = usage.input * price.input + usage.cached_input * cached + usage.cache_write * written
-        return (prompt + usage.output * price.output) / 1e6
+        return (prompt + usage.output * (price.output or 0)) / 1e6
 
 
 def _tiers(listed: Any) -> list[tuple[int, Price]]:

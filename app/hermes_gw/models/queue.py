@@ -18,6 +18,10 @@ class FairQueue:
         self._served: LRUCache[str, int] = LRUCache(10_000)
         self._turn = 0
 
+    def resize(self, limit: int) -> None:
+        self.limit = limit
+        self._grant()
+
     def try_enter(self, user: str) -> bool:
         if self.waiting or self.running >= self.limit:
             return False

@@ -122,9 +122,10 @@ class Router:
         return self._best(models, need, wanted, why)
 
     def for_small_job(self, usual: Route, among: Sequence[str] | None) -> Route:
-        """The fast tier if there is one. Else the conversation's own model: no other is sent it unasked."""
+        """The fast tier if there is one, and then the conversation's own model: no other is sent it unasked."""
         if fast := [m for m in self.candidates(AUTO, among) if m.settings.tier == "fast" and not m.health.resting]:
-            return self._best(fast, Need("fast", among=among), "fast", "small job")
+            route = self._best(fast, Need("fast", among=among), "fast", "small job")
+            return Route(tuple(dict.fromkeys((*route.chain, *usual.chain))), route.reason)
         return Route(usual.chain, "small job, and no fast tier")
 
     def cheapest(self, among: Sequence[str] | None, tokens: int) -> Route:

@@ -22,7 +22,7 @@ class Price(Settings, frozen=True):
     """USD per million tokens. A cache price that is left out is the input price."""
 
     input: Amount
-    output: Amount = 0
+    output: Amount | None = None
     cached_input: Amount | None = None
     cache_write: Amount | None = None
 
@@ -73,6 +73,8 @@ class ModelSettings(Settings, frozen=True):
     def __post_init__(self) -> None:
         if self.name == AUTO:
             raise ValueError(f"`{AUTO}` cannot be a model's name")
+        if self.kind == "chat" and self.price is not None and self.price.output is None:
+            raise ValueError("`price` needs `output` too")
         if self.provider == "local":
             if not self.path or self.url:
                 raise ValueError("provider `local` needs `path`, a GGUF file, and takes no `url`")

@@ -48,6 +48,7 @@ class Created(Event, frozen=True, tag="created"):
     channel: str
     kind: Kind = "kept"
     parent: str | None = None
+    """What a session was forked from; or the session beside which a call was made, and with which it is erased."""
     parent_version: int | None = None
 
 

@@ -37,7 +37,7 @@ class Ledger:
         return int((await self._journal.query("SELECT total(bytes) FROM sessions WHERE user = ?", (user,)))[0][0])
 
     async def report(self, by: Grouping, since: int, after: str, limit: int) -> list[Spend]:
-        key = "date(hour * 3600, 'unixepoch')" if by == "day" else by
+        key = "date(hour * 3600, 'unixepoch')" if by == "day" else f"coalesce(nullif({by}, ''), '(none)')"
         rows = await self._journal.query(
             f"""SELECT {key} AS key, sum(turns), sum(calls), sum(input), sum(cached_input), sum(cache_write),
                 sum(output), sum(cost) FROM spend WHERE hour >= ? AND key > ? GROUP BY key ORDER BY key LIMIT ?""",

@@ -48,6 +48,8 @@ async def sweep(sessions: Sessions) -> list[StorageError]:
     if settings.retention is not None:
         await each("kind = 'kept' AND status != 'deleted' AND active_at", now - settings.retention.ms, _expire)
     await each("status = 'deleted' AND status_at", now - settings.undo_delete.ms, _erase_deleted)
+    orphans = "kind = 'call' AND parent IS NOT NULL AND parent NOT IN (SELECT id FROM sessions) AND active_at"
+    await each(orphans, now, _erase_call)
     if settings.call_retention is not None:
         await each("kind = 'call' AND active_at", now - settings.call_retention.ms, _erase_call)
         await journal.expire_pieces(CALLS_SCOPE, now - settings.call_retention.ms)

@@ -21,8 +21,8 @@ _LONGEST_INLINE = 256
 
 
 def own_scope(created: e.Created, stream: str) -> str:
-    """Where a user's own pieces lie. A kept session's go when it is erased."""
-    return stream if created.kind == "kept" else CALLS_SCOPE + created.user
+    """Where a user's own pieces lie. Those of a session, and of a call beside one, go when it is erased."""
+    return stream if created.kind == "kept" or created.parent else CALLS_SCOPE + created.user
 
 
 def record_prompt(

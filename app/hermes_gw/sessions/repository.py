@@ -108,6 +108,7 @@ class Sessions:
                     session.behind = True
                 except asyncio.CancelledError:
                     session.behind = True
+                    await self._catch_up(session)
                     raise
 
     def _fold(self, session: Session, records: list[Record[SessionEvent]]) -> None:

@@ -37,6 +37,8 @@ class Turn(Struct, eq=False):
     model: str | None = None
     answer: Message | None = None
     """The model's latest message."""
+    position: int = 0
+    """Of its first message in the visible conversation."""
     steps: int = 0
     resumed: int = 0
     calls_started: Mapping[int, int] = _NOTHING
@@ -96,12 +98,16 @@ class Session:
     def _forget_content(self) -> None:
         self.labels = _NO_LABELS
         self.labels_version = 0
+        self.earlier_labels: list[tuple[int, e.Labels, bool]] = []
+        """Labels and importance, each with the version that ended it."""
         self.transcript = Transcript()
         self.view = _EMPTY
         self.views = [_EMPTY] * (self.version + 1)
         """By version."""
         self.turns: dict[str, Turn] = {}
         self.last_prompt: list[bytes] = []
+        self.refused: set[str] = set()
+        """Messages of turns whose request a model's server rejected."""
         self.found_tools: tuple[str, ...] = ()
         self.every_file: set[StoredFile] = set()
 
@@ -123,22 +129,24 @@ class Session:
                 self.agent_spoke |= bool(event.payer.agent)
                 self.active_at = record.at
                 if event.started:
-                    self._show(*turn.input.messages)
+                    self._start(turn)
             case e.Ended():
                 turn = self.turns[event.turn]
                 turn.ended, turn.version = event, record.version
                 turn.ending = body_of(record, e.Ending) if record.body else _NO_ENDING
                 self.open_turns.remove(turn)
+                if event.code == "model_rejected":
+                    self.refused.update(message.id for message in self.transcript.messages(self.view, turn.position))
                 self.active_at = record.at
             case e.Created():
                 self.created, self.created_at, self.active_at = event, record.at, record.at
                 self._label(record)
             case e.Labelled():
+                self.earlier_labels.append((record.version, self.labels, self.important))
                 self.important = event.important
                 self._label(record)
             case e.Started():
-                self.turns[event.turn].started = True
-                self._show(*self.turns[event.turn].input.messages)
+                self._start(self.turns[event.turn])
             case e.Resumed():
                 self.turns[event.turn].resumed += 1
             case e.ToolStarted() | e.ToolFinished() | e.FilesChanged():
@@ -176,6 +184,10 @@ class Session:
 
     def _show(self, *messages: Message) -> None:
         self.view = self.transcript.extended(self.view, messages)
+
+    def _start(self, turn: Turn) -> None:
+        turn.started, turn.position = True, self.view.length
+        self._show(*turn.input.messages)
 
     def _label(self, record: Record[e.SessionEvent]) -> None:
         if record.body:

@@ -31,8 +31,8 @@ def _sessions(record: Record[e.SessionEvent]) -> Iterator[Statement]:
                     (to.channel, to.chat, at, version, id, event.turn),
                 )
         case e.Created():
-            row = (id, event.user, event.agent, event.channel, event.kind, at, at, at, size, 1 if size else 0)
-            yield "INSERT OR REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, 'active', 1, ?, ?, ?, ?, ?)", row
+            row = (id, event.user, event.agent, event.channel, event.kind, at, at, at, size, event.parent)
+            yield "INSERT OR REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, 'active', 1, ?, ?, ?, ?, 1, ?)", row
         case e.RolledBack() | e.ToolStarted():
             yield _ACTIVE, (version, size, at, id)
         case e.ToolFinished():
@@ -100,7 +100,8 @@ SESSIONS = Projection(
         # `labels` is the version of the event whose body holds topic and tags: text may not stand in a table.
         """CREATE TABLE sessions (
             id TEXT PRIMARY KEY, user TEXT, agent TEXT, channel TEXT, kind TEXT, status TEXT, version INTEGER,
-            created_at INTEGER, active_at INTEGER, status_at INTEGER, bytes INTEGER, labels INTEGER) WITHOUT ROWID""",
+            created_at INTEGER, active_at INTEGER, status_at INTEGER, bytes INTEGER, labels INTEGER, parent TEXT)
+            WITHOUT ROWID""",
         "CREATE INDEX sessions_by_user ON sessions (user, kind, id)",
         "CREATE TABLE turns (id TEXT PRIMARY KEY, session TEXT, open INTEGER) WITHOUT ROWID",
         "CREATE INDEX open_turns ON turns (id) WHERE open",

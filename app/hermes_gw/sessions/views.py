@@ -103,6 +103,8 @@ def show(sessions: Sessions, session: Session, version: int | None = None) -> Se
     version = check_version(session, version)
     created, summary = session.created, session.views[version].summary
     open_turns = session.open_turns if version == session.version else []
+    then = ((labels, important) for until, labels, important in session.earlier_labels if version < until)
+    labels, important = next(then, (session.labels, session.important))
     return SessionView(
         id=session.id,
         version=version,
@@ -110,11 +112,11 @@ def show(sessions: Sessions, session: Session, version: int | None = None) -> Se
         user=created.user,
         agent=created.agent,
         channel=created.channel,
-        topic=session.labels.topic,
-        tags=session.labels.tags,
+        topic=labels.topic,
+        tags=labels.tags,
         created_at=moment(session.created_at),
         active_at=moment(session.active_at),
-        important=session.important,
+        important=important,
         parent_id=created.parent,
         parent_version=created.parent_version,
         totals=Totals(len(session.turns), session.tool_calls, session.usage, session.cost_usd),

@@ -16,6 +16,8 @@ from hermes_gw.store.slots import Slots, content, is_compressed
 # Bodies are compressed together, since each alone is too short to gain; a pack is closed at this size.
 _PACK_BYTES = 4 * 1024 * 1024
 
+# About what an event takes before its body: header, hashes and index.
+_ROW_BYTES = 300
 _MAX_HEADS = 4096
 _HEAD = "SELECT version, hash FROM events WHERE stream = ? ORDER BY version DESC LIMIT 1"
 
@@ -55,10 +57,10 @@ class Tables:
             if entry.event.erases:
                 self._erase(stream)
             version += 1
-            header, digest, slot, size = _encode(entry.event), None, None, 0
+            header, digest, slot, size = _encode(entry.event), None, None, _ROW_BYTES
             if entry.body is not None:
                 body = chain.salted(entry.body)
-                digest, slot, size = digest_of(body), self._slots.put(body), len(body)
+                digest, slot, size = digest_of(body), self._slots.put(body), size + len(body)
             for piece in entry.pieces:
                 size += self._keep(piece, at)
             link = chain.link(link, stream, version, at, size, digest, header)

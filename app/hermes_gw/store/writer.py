@@ -15,6 +15,13 @@ T = TypeVar("T")
 _Job = tuple[Callable[[], Any], "asyncio.Future[Any]"]
 
 
+class _Outcome(asyncio.Future[Any]):
+    """A job cannot be taken back, so a caller that is cancelled hears of that only once the job is done."""
+
+    def cancel(self, msg: Any = None) -> bool:
+        return False
+
+
 class Writer:
     """A job is a function that changes tables. Its caller hears of it once it is on disk, or has been rolled back.
 
@@ -43,7 +50,7 @@ class Writer:
         """A heavy job gets the thread and a transaction of its own, so that its failure is nobody else's."""
         if self._closing:
             raise StorageError("The gateway is stopping.")
-        done: asyncio.Future[T] = self._loop.create_future()
+        done: asyncio.Future[T] = _Outcome(loop=self._loop)
         (self._heavy if heavy else self._light).append((job, done))
         self._wake.set()
         return done
@@ -86,10 +93,13 @@ class Writer:
             else:
                 outcomes = await self._loop.run_in_executor(self._thread, self._write, batch)
             await self._loop.run_in_executor(self._thread, self._connection.commit)
-        except Exception as error:  # noqa: BLE001 - the transaction ends here, and each of its callers gets the error
-            failure = storage_error(error, self._path) if isinstance(error, sqlite3.Error) else error
-            outcomes = [failure] * len(batch)
+        except Exception as error:  # noqa: BLE001 - the transaction ends here, and its caller gets the error
             await asyncio.gather(self._loop.run_in_executor(self._thread, self._roll_back), return_exceptions=True)
+            if len(batch) > 1:  # One job's fault, or its size on a disk that is nearly full, is not the others'.
+                for job in batch:
+                    await self._transaction([job], on_loop)
+                return
+            outcomes = [storage_error(error, self._path) if isinstance(error, sqlite3.Error) else error]
         for (_, done), outcome in zip(batch, outcomes, strict=True):
             _settle(done, outcome)
 

@@ -25,7 +25,9 @@ class Redactor:
                 self._secrets |= {secret, json.dumps(secret)[1:-1]}
         longest_first = sorted(self._secrets, key=len, reverse=True)
         self._pattern = re.compile("|".join([*map(re.escape, longest_first), _SHAPES]))
-        self._known = re.compile("|".join(map(re.escape, longest_first))) if longest_first else None
+        # A key such as "ollama" or a header such as "production" is also a word that a user's file may hold.
+        unlike_words = [secret for secret in longest_first if len(secret) >= 16 or re.search(r"\d", secret)]
+        self._known = re.compile("|".join(map(re.escape, unlike_words))) if unlike_words else None
 
     def secrets(self, text: str) -> str:
         """Only the configured ones: for a user's own data, in which whatever looks like a key must stay as it is."""

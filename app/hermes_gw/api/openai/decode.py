@@ -10,14 +10,15 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from hermes_gw.api.requests import invalid, shaped
+from hermes_gw.api.turns import attached
 from hermes_gw.core.errors import BadInput
-from hermes_gw.core.messages import File, Foreign, Image, Message, Part, Reasoning, Text, ToolCall, ToolResult
+from hermes_gw.core.messages import Foreign, Image, Message, Part, Reasoning, Text, ToolCall, ToolResult
 from hermes_gw.core.tools import ToolSpec
 from hermes_gw.models.repair import CLIENT
 from hermes_gw.models.request import Parameters
 
 MAX_MESSAGES = 20_000
-_DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)[^,]{0,200};base64,")
+_DATA_URL = re.compile(r"data:([\w.+-]{1,99}/[ -+\--~]{1,200}?);base64,", re.ASCII)
 
 
 class Function(Struct, frozen=True):
@@ -162,7 +163,7 @@ def _part(part: dict[str, Any]) -> Part:
             data = base64.b64decode(upload.file_data[prefix.end() if prefix else 0 :], validate=True)
         except (binascii.Error, ValueError):
             raise BadInput("`file_data` is not valid base64.") from None
-        return File(upload.filename, prefix[1].lower() if prefix else "application/octet-stream", data)
+        return attached(upload.filename[:255], prefix[1] if prefix else "", data)
     if not isinstance(kind, str):
         raise BadInput("Each part of a message's `content` needs a `type`.")
     return Foreign(msgspec.json.encode(part).decode())

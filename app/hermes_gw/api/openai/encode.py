@@ -7,7 +7,7 @@ import msgspec
 
 from hermes_gw.api.requests import error_body
 from hermes_gw.api.turns import KEEP_ALIVE
-from hermes_gw.core.errors import GatewayError
+from hermes_gw.core.errors import GatewayError, restored
 from hermes_gw.core.messages import Reasoning, Usage
 from hermes_gw.engine.live import ApprovalNeeded, Progress, ToolProgress
 from hermes_gw.engine.options import Options
@@ -37,6 +37,8 @@ class Completer:
         self._receipt = receipt
         self._agent = agent
         self._options = options
+        shaped = options.parameters is not None and options.parameters.response_format is not None
+        self._for_program = shaped or not agent.name
         self._head = {"id": f"chatcmpl-{receipt.turn.id}", "created": receipt.turn.at // 1000, "model": model}
 
     def _calls(self) -> list[dict[str, Any]]:
@@ -47,9 +49,7 @@ class Completer:
 
     def _postscript(self, result: TurnResult, after_text: bool) -> str:
         """A chat front end shows only content, so that is where a person is told. A program's output is left alone."""
-        parameters = self._options.parameters
-        for_program = not self._agent.name or (parameters is not None and parameters.response_format is not None)
-        if not result.notices or for_program or self._calls():
+        if not result.notices or self._for_program or self._calls():
             return ""
         return ("\n\n" if after_text else "") + f"({' '.join(result.notices)})"
 
@@ -61,8 +61,17 @@ class Completer:
             if self._calls()
             else "stop"
         )
+        if result.outcome == "stopped" and answer_of(self._receipt.turn):
+            finish = "length"
         logprobs = self._receipt.live and self._receipt.live.logprobs
         return {"index": 0, "finish_reason": finish, "logprobs": {"content": logprobs} if logprobs else None}
+
+    async def result(self) -> TurnResult:
+        """A program must not take the absence of an answer for an empty one."""
+        result = await self._receipt.result()
+        if result.outcome == "stopped" and self._for_program and not answer_of(self._receipt.turn):
+            raise restored(504, "turn_stopped", result.reply)
+        return result
 
     def whole(self, result: TurnResult) -> dict[str, Any]:
         answer, calls = answer_of(self._receipt.turn), self._calls()
@@ -113,7 +122,7 @@ class Completer:
         try:
             async for batch in rest:
                 yield told(batch)
-            result = await self._receipt.result()
+            result = await self.result()
         except GatewayError as error:
             yield b"data: %b\n\n" % _encode(error_body(error))
             return

@@ -83,12 +83,13 @@ async def completions(request: ApiRequest) -> Response[dict[str, Any]]:
         history=messages[:new],
         keep=conversation is not None,
         conversation=conversation,
+        is_retry=header(request, "X-Stainless-Retry-Count") not in (None, "0"),  # OpenAI's clients send it.
         agent=agent.name,
         options=options,
         streaming=bool(asked.stream),
         idempotency=key,
     )
-    receipt = await gateway.intake.submit(inbound)
+    receipt = await gateway.submit(inbound)
     headers = {"X-Trace-Id": receipt.turn.id}
     if receipt.session.created.kind == "kept":
         headers["X-Session-Id"] = receipt.session.id
@@ -97,12 +98,12 @@ async def completions(request: ApiRequest) -> Response[dict[str, Any]]:
         request.scope["state"]["watcher"] = asyncio.create_task(_stop_when_gone(request, receipt.live))
     completer = encode.Completer(receipt, asked.model, agent, options)
     if not asked.stream:
-        return Json(completer.whole(await receipt.result()), headers=headers)
+        return Json(completer.whole(await completer.result()), headers=headers)
     # The status waits for the first output, so that a model that is down is an HTTP error, which clients can retry.
     progress = receipt.progress(request.control.server.keep_alive)
     first = await anext(progress, None)
     if first is None:
-        await receipt.result()
+        await completer.result()
     with_usage = bool(asked.stream_options and asked.stream_options.include_usage)
     return event_stream(completer.chunks(first or [], progress, with_usage), headers)  # type: ignore[return-value]
 

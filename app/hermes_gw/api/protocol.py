@@ -1,0 +1,57 @@
+"""Ceilings on a request before it reaches a route. uvicorn's parser sets none, and anyone can connect."""
+
+import asyncio
+from typing import NoReturn
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.server import ServerState
+
+MAX_HEAD_BYTES = 64 * 1024
+PATIENCE_SECONDS = 30.0
+
+_TOO_LARGE = b'{"error":{"code":"too_large","message":"The request\'s headers are larger than 64KB."}}'
+_REFUSAL = b"HTTP/1.1 431 Request Header Fields Too Large\r\ncontent-type: application/json\r\nconnection: close\r\n"
+
+
+class BoundedProtocol(HttpToolsProtocol):
+    _head_bytes: int | None = 0
+    """None from the end of a request's headers to the end of its body."""
+    _waited = 0
+
+    def data_received(self, data: bytes) -> None:
+        if self._head_bytes is None:
+            self._waited = 0  # A body may take as long as it needs, if it keeps coming; headers may not.
+        elif (
+            self._head_bytes + len(data) > MAX_HEAD_BYTES
+            and data.find(b"\r\n\r\n", 0, MAX_HEAD_BYTES - self._head_bytes) < 0
+        ):
+            self.transport.write(b"%bcontent-length: %d\r\n\r\n%b" % (_REFUSAL, len(_TOO_LARGE), _TOO_LARGE))
+            self.transport.close()
+            return
+        else:
+            self._head_bytes += len(data)
+        super().data_received(data)
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes, self._waited = None, 0
+        super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self._head_bytes = 0
+        super().on_message_complete()
+
+    def drop_if_stalled(self) -> None:
+        """It is called three times in `PATIENCE_SECONDS`. Idling between requests is the keep-alive's business."""
+        awaited = (self._head_bytes != 0 or self.cycle is None) and not self.flow.read_paused
+        self._waited = self._waited + 1 if awaited else 0
+        if self._waited > 3:
+            self.transport.abort()
+
+
+async def drop_stalled(state: ServerState) -> NoReturn:
+    """One sweep for all connections: a timer for each request would cost every turn."""
+    while True:
+        await asyncio.sleep(PATIENCE_SECONDS / 3)
+        for connection in list(state.connections):
+            if isinstance(connection, BoundedProtocol):
+                connection.drop_if_stalled()

@@ -1,0 +1,54 @@
+import asyncio
+
+import pytest
+
+from tests.fakes.model import Say
+
+
+async def connect(site):
+    return await asyncio.open_connection("127.0.0.1", int(site.url.rpartition(":")[2]))
+
+
+@pytest.mark.parametrize(("size", "status"), [(60_000, b"200"), (70_000, b"431")])
+async def test_headers_have_a_ceiling_before_any_key_is_needed(site, size, status):
+    reader, writer = await connect(site)
+    writer.write(b"GET /healthz HTTP/1.1\r\nHost: x\r\nX-Long: " + b"a" * size + b"\r\n\r\n")
+    assert (await reader.readline()).split()[1] == status
+    writer.close()
+
+
+@pytest.mark.parametrize(
+    "sent", [b"", b"GET /healthz HT", b"POST /api/chat HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n{"]
+)
+async def test_a_client_that_stalls_is_dropped_but_not_one_that_waits_for_us(start, model, monkeypatch, sent):
+    monkeypatch.setattr("hermes_gw.api.protocol.PATIENCE_SECONDS", 0.3)
+    site = await start()
+    model.script(Say("slow", wait=(gate := asyncio.Event())))
+    waiting = asyncio.create_task(site.admin.chat("hi"))
+    await model.called()
+    reader, writer = await connect(site)
+    writer.write(sent)
+    await asyncio.wait_for(asyncio.gather(reader.read(), return_exceptions=True), 20)
+    writer.close()
+    gate.set()
+    assert (await waiting)["reply"] == "slow"
+
+
+@pytest.mark.parametrize("item", [b"[]", b"0", b'""'])
+async def test_a_body_of_very_many_values_is_refused_before_it_is_built(site, item):
+    body = b'{"message": [' + b",".join([item] * 250_000) + b"]}"
+    assert "200,000 values" in (await site.admin.request("POST", "/api/chat", data=body)).error(413)["message"]
+
+
+async def test_commas_brackets_and_quotes_in_text_are_no_values(site, model):
+    assert (await site.admin.complete('[{,"\\' * 100_000, "main")).status == 200
+
+
+async def test_changes_to_sessions_have_a_rate_and_count_as_storage(start):
+    site = await start(quota={"per_user": {"max_requests_per_minute": 1}})
+    id = (await site.admin.post("/api/sessions")).ok["id"]
+    statuses = [(await site.admin.post(f"/api/sessions/{id}/rollback", {"version": 1})).status for _ in range(61)]
+    assert statuses == [200] * 59 + [429] * 2 and (await site.admin.send("hi")).status == 200
+    await site.reload(quota={"per_user": {"max_storage": "10KB"}})
+    (await site.admin.request("PATCH", f"/api/sessions/{id}", {"topic": "x"})).error(429)
+    assert (await site.admin.request("DELETE", f"/api/sessions/{id}")).status == 200
