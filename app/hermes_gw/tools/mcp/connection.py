@@ -31,6 +31,7 @@ _CHANGES = (
 _MAX_PAGES = 1000
 _LISTEN_AGAIN_SECONDS = 5
 
+_Send = Callable[[Any], Awaitable[dict[str, Any]]]
 Program = tuple[list[str], Mapping[str, str]]
 """A command line and its whole environment."""
 
@@ -53,13 +54,14 @@ class Connection:
         self.link = link
         self._settings = settings
         self._catalog = Catalog(settings)
+        self._greeted = False
         self._listing: asyncio.Task[Any] | None = None
         self._client = Client(
             http_transport(settings, way, link) if isinstance(way, Routes) else stdio_transport(settings, *way, link),
             mode="legacy" if settings.transport == "sse" else "auto",
             client_info=_US,
             message_handler=self._on_message,
-            middleware=[self._sift],
+            middleware=[self._sift] if isinstance(way, Routes) else [self._handshake_first, self._sift],
             validate_tool_results=False,
             cache=None,
         )
@@ -108,7 +110,22 @@ class Connection:
                         self.link.doubted.set()
             await asyncio.sleep(_LISTEN_AGAIN_SECONDS)
 
-    async def _sift(self, message: Any, send: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
+    async def _handshake_first(self, message: Any, send: _Send) -> dict[str, Any]:
+        """Many programs end or fall silent if their first message is not `initialize`, so the SDK's probe for the
+        revision of 2026 is sent only to one that has refused the handshake.
+        """
+        if message.method == "server/discover" and not self._greeted:
+            raise MCPError(types.METHOD_NOT_FOUND, "not asked")
+        self._greeted = True
+        try:
+            return await send(message)
+        except MCPError as error:
+            if message.method != "initialize" or error.code != types.METHOD_NOT_FOUND:
+                raise
+            versions = {"supported": list(MODERN_PROTOCOL_VERSIONS), "requested": message.params["protocolVersion"]}
+            raise MCPError(types.UNSUPPORTED_PROTOCOL_VERSION, error.message, versions) from error
+
+    async def _sift(self, message: Any, send: _Send) -> dict[str, Any]:
         """The SDK refuses a whole list for one bad tool, so it is shown only those that we could repair."""
         answer = await send(message)
         if message.method != "tools/list" or not isinstance(answer.get("tools"), list):
@@ -125,7 +142,7 @@ class Connection:
         """ToolError if the server said no, and Broken if it said nothing."""
         try:
             yield
-        except (MCPError, ValidationError, RuntimeError) as error:
+        except (MCPError, ValueError, RuntimeError) as error:
             trouble = self.link.lost or delivery().trouble
             if isinstance(error, ConnectionClosedError) or (trouble and isinstance(error, RuntimeError)):
                 raise Broken(trouble or "the connection was cut") from error
@@ -143,6 +160,10 @@ class Connection:
                 with self._translated():
                     if has.tools:
                         await self._every(client.list_tools, "tools")
+            except Broken as error:
+                if delivery().rejected:
+                    self.link.lose(str(error))
+                raise
             except ToolError as error:
                 raise Broken(f"it cannot list its tools: {_cause(error.__cause__ or error)}") from error
             # Many servers declare resources and prompts, and have none.

@@ -26,6 +26,7 @@ class _Body(httpx2.AsyncByteStream):
         self._response = response
         self._wire = wire
         self._size = 0
+        self._end = b""
 
     def __aiter__(self) -> "_Body":
         return self
@@ -37,9 +38,13 @@ class _Body(httpx2.AsyncByteStream):
         except (aiohttp.ClientError, TimeoutError) as error:
             raise self._wire.failed(response.method, explain(error)) from None
         self._size += len(piece)
-        # The SDK bounds each event of a stream.
-        if self._size > limit and response.content_type != "text/event-stream":
+        if self._size > limit:
             raise self._wire.failed(response.method, f"it sent a message larger than `max_message`, {limit}")
+        if response.content_type == "text/event-stream":  # There each event is a message, and a blank line ends it.
+            recent = self._end + piece
+            if (blank := max(map(recent.rfind, (b"\n\n", b"\n\r\n", b"\r\r")))) >= 0:
+                self._size = len(recent) - blank
+            self._end = recent[-2:]
         if not piece:
             if response.method == "GET" and response.status == 200:
                 self._wire.failed("GET", "it closed its stream of events")
@@ -92,7 +97,7 @@ class _Wire(httpx2.AsyncBaseTransport):
 
     def _judge(self, response: aiohttp.ClientResponse, *, in_session: bool) -> None:
         status, state = response.status, delivery()
-        if status in (307, 308):
+        if status in (307, 308, 401, 403):
             state.sent -= response.method == "POST"
         if 300 <= status < 400:
             state.trouble = "it redirects, and that is followed only on the same host and port; correct `url`"
@@ -113,13 +118,13 @@ class _Wire(httpx2.AsyncBaseTransport):
 
 @asynccontextmanager
 async def http_transport(settings: McpServerSettings, routes: Routes, link: Link) -> AsyncIterator[Any]:
-    url, limit = settings.url or "", settings.max_message
+    url = settings.url or ""
     async with aclosing(httpx2.AsyncClient(transport=_Wire(settings, routes, link), trust_env=False)) as client:
         if settings.transport == "sse":
-            transport = sse_client(url, httpx_client_factory=lambda **_: client, max_sse_event_size=limit)  # type: ignore[arg-type]
+            transport = sse_client(url, httpx_client_factory=lambda **_: client, max_sse_event_size=None)  # type: ignore[arg-type]
         else:
             transport = streamable_http_client(
-                url, http_client=client, max_sse_event_size=limit, keep_open_on_network_error=True
+                url, http_client=client, max_sse_event_size=None, keep_open_on_network_error=True
             )
         async with transport as streams:
             yield streams

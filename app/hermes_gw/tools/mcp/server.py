@@ -16,7 +16,7 @@ from hermes_gw.tools.builtin.base import in_thread, workspace_of
 from hermes_gw.tools.contract import Definition, Tool, ToolContext
 from hermes_gw.tools.mcp import sdk
 from hermes_gw.tools.mcp.catalog import Entry
-from hermes_gw.tools.mcp.link import Broken, Link, tracked
+from hermes_gw.tools.mcp.link import Broken, Delivery, Link, tracked
 from hermes_gw.tools.mcp.results import Reader
 from hermes_gw.tools.mcp.settings import McpServerSettings
 
@@ -25,9 +25,9 @@ if TYPE_CHECKING:
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30
 _STEADY_AFTER_SECONDS = 10
-# A server that announces changes without end is listed no more often than this.
+# Changes come in bursts, and one listing serves them all.
 _BETWEEN_LISTINGS = 0.1
-_CLOSING_SECONDS = 5
+_LAST_ANSWERS_SECONDS, _CLOSING_SECONDS = 2, 5
 
 
 class _ServerTool(Struct, frozen=True):
@@ -72,6 +72,7 @@ class Server:
         self._down_since: float | None = None
         self._retired = self._stopped = False
         self._wanted, self._idle = asyncio.Event(), asyncio.Event()
+        self._under_way: set[Delivery] = set()
         self._waiting: list[asyncio.Event] = []
         """Callers who wait for the outcome of the next listing or attempt to connect."""
 
@@ -175,22 +176,37 @@ class Server:
 
     async def _keep_in_step(self, connection: "Connection") -> None:
         link = connection.link
+        excused: set[Delivery] | None = None
+        self._tell(self._waiting)
         while not link.lost:
-            self._tell(self._waiting)
-            await asyncio.sleep(0 if link.lost else _BETWEEN_LISTINGS)
             with suppress(TimeoutError):
                 await asyncio.wait_for(link.doubted.wait(), self.settings.sync_interval)
-            link.doubted.clear()
+            if not link.lost and not self._waiting:
+                await asyncio.sleep(_BETWEEN_LISTINGS)
             if link.lost:
                 break
+            link.doubted.clear()
+            asked, under_way = len(self._waiting), set(self._under_way)
             try:
                 async with asyncio.timeout(self.settings.start_timeout):
                     await self._list(connection)
-            except TimeoutError:
-                if not self.calls:  # A server that does one thing at a time may just be busy.
-                    raise Broken("it stopped answering") from None
-                link.doubted.set()
+                excused = None
+            except (TimeoutError, Broken) as error:
+                # A server may be busy with a call, and closing would cut that. Calls made since then are no excuse.
+                excused = self._under_way & (under_way if excused is None else excused)
+                if link.lost or not excused:
+                    await self._last_answers()
+                    raise Broken(link.lost or str(error) or "it stopped answering") from None
+            for _ in range(min(asked, len(self._waiting))):
+                self._waiting.pop(0).set()
         raise Broken(link.lost)
+
+    async def _last_answers(self) -> None:
+        """A call that hears its own rejection can be sent again, and one that is cut off cannot."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_ANSWERS_SECONDS):
+                while self._under_way:
+                    await asyncio.sleep(0.01)
 
     async def _list(self, connection: "Connection") -> None:
         catalog = await connection.catalog()
@@ -233,10 +249,13 @@ class Server:
         ran = False
         for last in (False, True):
             with tracked() as delivery:
+                self._under_way.add(delivery)
                 try:
                     return await connection.request(entry, arguments)
                 except Broken as error:
                     cause = str(error)
+                finally:
+                    self._under_way.remove(delivery)
             fresh = None
             if not last and (entry.repeatable or delivery.sent == delivery.rejected):
                 fresh = await self._checked()
