@@ -62,7 +62,8 @@ async def test_the_sdk_is_loaded_by_the_first_request_to_mcp(launch):
     assert ran.structured_content["stdout"] == "42\n" and has_the_sdk(gateway.family[1])
 
 
-async def test_a_command_calls_a_server_with_no_gateway_running(executable, tmp_path):
+async def test_commands_call_and_list_a_server_s_tools_with_no_gateway_running(executable, tmp_path):
     (config := tmp_path / "config.yaml").write_text(json.dumps({"mcp_servers": [program()]}))
-    told = await run(executable, "tools", "call", "mcp_docs_echo", "--config", config, "--data-dir", tmp_path / "data")
-    assert json.loads(json.loads(told))["tool"] == "echo"
+    place = ("--config", config, "--data-dir", tmp_path / "data")
+    assert json.loads(json.loads(await run(executable, "tools", "call", "mcp_docs_echo", *place)))["tool"] == "echo"
+    assert len(json.loads(await run(executable, "tools", "list", "--tag", "docs", "--json", *place))["items"]) == 10

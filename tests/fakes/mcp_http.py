@@ -15,6 +15,7 @@ class HttpPeer(Peer):
         self.port, self._ssl = port, ssl
         self.requests, self.sessions = [], {}
         self.unknown_session = 404
+        self.frozen = False
         self.instead = None
         """A function from a request to the response that takes the usual one's place, or to None."""
         self._runner = None
@@ -38,6 +39,8 @@ class HttpPeer(Peer):
 
     async def _handle(self, request):
         self.requests.append(request)
+        if self.frozen:
+            await asyncio.Future()
         if self.instead and (response := self.instead(request)) is not None:
             return response
         id = request.query.get("session") or request.headers.get("Mcp-Session-Id")

@@ -1,7 +1,13 @@
 import pytest
 
+from hermes_gw.tools.mcp import stdio
 from tests.fakes.mcp_http import HttpPeer
 from tests.fakes.mcp_server import program
+
+
+@pytest.fixture(autouse=True)
+def brief_goodbyes(monkeypatch):
+    monkeypatch.setattr(stdio, "_SECONDS_PER_STEP", 0.4)
 
 
 @pytest.fixture

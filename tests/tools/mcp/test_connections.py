@@ -3,9 +3,9 @@
 import asyncio
 
 import pytest
-from aiohttp import web
+from aiohttp import ClientTimeout, web
 
-from hermes_gw.tools.mcp import server
+from hermes_gw.tools.mcp import http, server
 from tests.fakes.mcp_server import program, tool
 from tests.fakes.model import Say
 from tests.harness import UNLIMITED, until
@@ -122,6 +122,23 @@ async def test_a_server_that_never_answers_holds_up_neither_the_start_nor_the_ot
     await site.stop()
     await until(lambda: all(map(gone, running)))
     assert peer.sessions == {}
+    site.write(site.configuration | {"mcp_servers": []})
+
+
+@pytest.mark.parametrize("transport", HTTP)
+async def test_a_frozen_server_holds_up_neither_a_start_nor_a_call_nor_the_stop(serve, peer, transport, monkeypatch):
+    monkeypatch.setattr(http, "_GOODBYE", ClientTimeout(total=0.1))
+    peer.frozen = True
+    site = await serve(peer.entry(transport, start_timeout="200ms"))
+    assert "`start_timeout`, 0.2s" in await note(site)
+    peer.frozen = False
+    await site.reload(mcp_servers=[peer.entry(transport, timeout="100ms")])
+    assert await names(site.admin)
+    peer.frozen = True
+    async with asyncio.timeout(4):  # Below the SDK's own limits.
+        for _ in range(3):
+            assert (await site.admin.call("mcp_docs_echo")).ok["outcome"] == "timeout"
+        await site.stop()
     site.write(site.configuration | {"mcp_servers": []})
 
 

@@ -119,6 +119,4 @@ async def test_commands_start_servers_when_they_need_them_with_no_gateway_runnin
     (config := tmp_path / "config.yaml").write_text(json.dumps({"mcp_servers": [program() | {"start_wait": "0s"}]}))
     place = ("--config", config, "--data-dir", tmp_path / "data")
     told = await run(*HERMES, "tools", "call", "mcp_docs_echo", '{"n": 1}', *place)
-    assert json.loads(json.loads(told)) == {"tool": "echo", "arguments": {"n": 1}}
-    listed = json.loads(await run(*HERMES, "tools", "list", "--tag", "docs", "--json", *place))["items"]
-    assert len(listed) == 10 and not processes_in(tmp_path)
+    assert json.loads(json.loads(told)) == {"tool": "echo", "arguments": {"n": 1}} and not processes_in(tmp_path)

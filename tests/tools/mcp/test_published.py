@@ -22,7 +22,10 @@ class Relayed:
     """The server takes no host to listen on, but it does take a Unix socket. This joins a loopback port to that."""
 
     def __init__(self, mode, folder):
-        self._command, self._socket = [everything()["command"], *everything()["args"], mode], folder / "s"
+        # It expects a global that Node 18 lacks.
+        crypto = "data:text/javascript,import c from 'node:crypto'; globalThis.crypto ||= c.webcrypto"
+        self._command = [everything()["command"], "--import", crypto, *everything()["args"], mode]
+        self._socket = folder / "s"
         self._process = None
 
     async def start(self):

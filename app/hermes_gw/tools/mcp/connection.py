@@ -1,10 +1,10 @@
 """One connection to a server, in whichever revision of the protocol it speaks. The SDK's types end here."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from importlib.metadata import version
-from typing import Any, Self, assert_never
+from typing import Any, Self, TypeVar, assert_never
 
 import mcp_types as types
 import msgspec
@@ -31,6 +31,7 @@ _CHANGES = (
 _MAX_PAGES = 1000
 _LISTEN_AGAIN_SECONDS = 5
 
+T = TypeVar("T")
 _Send = Callable[[Any], Awaitable[dict[str, Any]]]
 Program = tuple[list[str], Mapping[str, str]]
 """A command line and its whole environment."""
@@ -55,6 +56,7 @@ class Connection:
         self._settings = settings
         self._catalog = Catalog(settings)
         self._greeted = False
+        self._requests: set[asyncio.Task[Any]] = set()
         self._listing: asyncio.Task[Any] | None = None
         self._client = Client(
             http_transport(settings, way, link) if isinstance(way, Routes) else stdio_transport(settings, *way, link),
@@ -83,7 +85,7 @@ class Connection:
                         link.lose(str(failure) if isinstance(failure, Broken) else "the connection was closed")
                         listener.cancel()
             except Exception as error:
-                raise Broken(link.lost or handshake.trouble or _cause(error)) from error
+                raise Broken(link.lost or handshake.trouble or f"the handshake failed: {_cause(error)}") from error
         if failure:
             raise failure
 
@@ -150,7 +152,25 @@ class Connection:
                 raise Broken(f"{delivery().trouble} ({_cause(error)})") from error
             raise ToolError(f"The MCP server `{self._settings.id}` failed: {_cause(error).rstrip('.')}.") from error
 
+    async def _apart(self, work: Coroutine[Any, Any, T]) -> T:
+        """When cancelled, the SDK takes up to five seconds to tell the server. No deadline of ours waits for that."""
+        self._requests.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._forget)
+        try:
+            await asyncio.wait([task])
+        finally:
+            task.cancel()
+        return task.result()
+
+    def _forget(self, task: "asyncio.Task[Any]") -> None:
+        self._requests.remove(task)
+        if not task.cancelled():
+            task.exception()  # Its caller raises it, or has gone.
+
     async def catalog(self) -> Catalog:
+        return await self._apart(self._list())
+
+    async def _list(self) -> Catalog:
         client, has = self._client, self._client.server_capabilities
         catalog = self._catalog = Catalog(self._settings)
         self._listing = asyncio.current_task()
@@ -198,7 +218,7 @@ class Connection:
     async def request(self, entry: Entry, arguments: dict[str, Any]) -> dict[str, Any]:
         """The answer as JSON. Raises ToolError or Broken."""
         with self._translated():
-            return await self._request(entry, arguments)
+            return await self._apart(self._request(entry, arguments))
 
     async def _request(self, entry: Entry, arguments: dict[str, Any]) -> dict[str, Any]:
         client = self._client

@@ -71,7 +71,7 @@ class Server:
         self._cause = self._told = ""
         self._down_since: float | None = None
         self._retired = self._stopped = False
-        self._wanted, self._idle = asyncio.Event(), asyncio.Event()
+        self._wanted, self._ended = asyncio.Event(), asyncio.Event()
         self._under_way: set[Delivery] = set()
         self._waiting: list[asyncio.Event] = []
         """Callers who wait for the outcome of the next listing or attempt to connect."""
@@ -104,9 +104,13 @@ class Server:
     async def finish(self) -> None:
         """Close once the running calls are over."""
         while self.calls:
-            self._idle.clear()
-            await self._idle.wait()
+            await self._one_less()
         await self.close()
+
+    async def _one_less(self) -> None:
+        """Wait until some call, or one attempt at it, has ended."""
+        self._ended.clear()
+        await self._ended.wait()
 
     async def close(self) -> None:
         self._stopped = True
@@ -176,7 +180,7 @@ class Server:
 
     async def _keep_in_step(self, connection: "Connection") -> None:
         link = connection.link
-        excused: set[Delivery] | None = None
+        excused: set[Delivery] = set()
         self._tell(self._waiting)
         while not link.lost:
             with suppress(TimeoutError):
@@ -186,17 +190,19 @@ class Server:
             if link.lost:
                 break
             link.doubted.clear()
-            asked, under_way = len(self._waiting), set(self._under_way)
+            asked = len(self._waiting)
             try:
                 async with asyncio.timeout(self.settings.start_timeout):
                     await self._list(connection)
-                excused = None
+                excused = set()
             except (TimeoutError, Broken) as error:
-                # A server may be busy with a call, and closing would cut that. Calls made since then are no excuse.
-                excused = self._under_way & (under_way if excused is None else excused)
+                # A server may be busy with a call, and closing would cut that. Later calls are no further excuse.
+                excused = self._under_way & (excused or self._under_way)
                 if link.lost or not excused:
                     await self._last_answers()
                     raise Broken(link.lost or str(error) or "it stopped answering") from None
+                if isinstance(error, TimeoutError):
+                    link.doubted.set()
             for _ in range(min(asked, len(self._waiting))):
                 self._waiting.pop(0).set()
         raise Broken(link.lost)
@@ -206,7 +212,7 @@ class Server:
         with suppress(TimeoutError):
             async with asyncio.timeout(_LAST_ANSWERS_SECONDS):
                 while self._under_way:
-                    await asyncio.sleep(0.01)
+                    await self._one_less()
 
     async def _list(self, connection: "Connection") -> None:
         catalog = await connection.catalog()
@@ -237,7 +243,7 @@ class Server:
             raise
         finally:
             self.calls -= 1
-            self._idle.set()
+            self._ended.set()
 
     async def _request(self, entry: Entry, arguments: dict[str, Any]) -> dict[str, Any]:
         """It is sent a second time only if it cannot have run, or the server says that twice does no harm."""
@@ -256,6 +262,7 @@ class Server:
                     cause = str(error)
                 finally:
                     self._under_way.remove(delivery)
+                    self._ended.set()
             fresh = None
             if not last and (entry.repeatable or delivery.sent == delivery.rejected):
                 fresh = await self._checked()
