@@ -86,6 +86,32 @@ async def test_a_role_s_refusal_is_403_and_holds_for_calls_made_at_once_and_for_
     assert (await watcher.get("/api/tools")).ok["items"] == [] and (await watcher.call("lookup")).status == 403
 
 
+def test_allow_only_if_binds_a_tool_that_needs_no_permission():
+    only_if = role({"action": "allow", "arguments": {"x": "a"}})
+    assert [verdict([only_if], "run_open", (), Circumstances({"x": x}, 0, 0)) for x in "ab"] == ["allow", "deny"]
+
+
+async def test_a_rule_sees_the_arguments_as_the_tool_will_understand_them(start):
+    schema = {"properties": {"env": {"default": "prod"}, "n": {"type": "integer"}}}
+    deny = [
+        {"action": "deny", "arguments": pattern}
+        for pattern in ({"env": "prod"}, {"n": "1"}, {"method": "DELETE"}, {"url": ".*/admin"})
+    ]
+    site = await start(
+        toolset=Tools(input_schema=schema),
+        roles={"admin": {"tools": {"*": deny}}},
+        tools={"allowed_hosts": ["127.0.0.1:1"]},
+    )
+    calls = [
+        ("lookup", {}),
+        ("lookup", {"env": "test", "n": 1.0}),
+        ("http_request", {"method": "delete", "url": "http://127.0.0.1:1/"}),
+        ("http_request", {"method": "GET", "url": " http://127.0.0.1:1/x/../%61dmin#y"}),
+        ("lookup", {"env": "test", "n": 2}),
+    ]
+    assert [(await site.admin.call(*call)).status for call in calls] == [403, 403, 403, 403, 200]
+
+
 class TestApproval:
     @pytest.fixture
     def tools(self):
@@ -129,6 +155,11 @@ class TestApproval:
             "bob"
         ]
         (await self.answer(alice, for_alice, True)).error(404)
+        assert (await site.audit(kind="approval"))[0]["arguments"] == {
+            "id": for_bob["id"],
+            "tool": "lookup",
+            "user": "bob",
+        }
         assert [(e["user"], e["outcome"]) for e in await site.audit(kind="approval")] == [
             ("admin", "ok"),
             ("alice", "declined"),

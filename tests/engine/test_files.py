@@ -193,3 +193,49 @@ async def test_a_server_with_no_tool_parser_is_asked_again_without_tools(site, a
         False,
     ]
     assert await site.log("tools_refused")
+
+
+async def test_what_a_stopped_call_wrote_is_recorded_and_so_can_be_rolled_back(start, model):
+    async def ruin(context, arguments):
+        (context.workspace.path / "a").write_text("ruined")
+        begun.set()
+        await asyncio.Event().wait()
+
+    begun = asyncio.Event()
+    site = await start(toolset=[FunctionTool(ruin, "ruin", uses_workspace=True)])
+    id = (await site.admin.post("/api/sessions")).ok["id"]
+    version = await write(site.admin, id, "a", "precious")
+    model.script(Say(calls=[("ruin", {})]))
+    await site.admin.begin("go", id)
+    await begun.wait()
+    await site.admin.post(f"/api/sessions/{id}/stop")
+    assert await files(site.admin, id) == {"a": "ruined"}
+    await site.admin.post(f"/api/sessions/{id}/rollback", {"version": version})
+    assert "precious" in (await site.admin.call("read_file", {"path": "a"}, id)).text
+
+
+async def test_names_with_unusual_spaces_are_kept_and_a_user_s_file_is_never_redacted(start):
+    site = await start(main={"api_key": "test1234"})
+    id = (await site.admin.post("/api/sessions")).ok["id"]
+    names = ["報告\u3000一.txt", "9.41\u202fAM.png", "a\xa0b", "می\u200cخواهم"]
+    for name in names:
+        await write(site.admin, id, name, "user=test1234")
+    assert await files(site.admin, id) == dict.fromkeys(names, "user=test1234")
+    assert "test1234" in (await site.admin.call("read_file", {"path": names[0]}, id)).text
+
+
+async def test_one_user_s_calls_leave_sandboxes_for_another(start, model):
+    tools = Tools(uses_workspace=True)
+    site = await start(toolset=tools)
+    model.script(Say(calls=[("slow", {"k": str(n)}) for n in range(20)]))
+    await site.admin.begin("go")
+    await until(lambda: len(tools.calls) == 6)
+    assert (await (await site.user("bob")).call("lookup")).ok["ok"] and len(tools.calls) == 7
+    tools.gate.set()
+    await site.idle()
+    assert len(tools.calls) == 21
+
+
+async def test_calls_with_no_session_get_a_new_one_when_its_quota_is_used_up(start):
+    site = await start(toolset=Tools(), quota={"per_session": {"max_tool_calls": 2}})
+    assert len({(await site.admin.call("lookup")).ok["session_id"] for _ in range(4)}) == 2

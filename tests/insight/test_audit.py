@@ -1,3 +1,4 @@
+import asyncio
 import csv
 import io
 import json
@@ -6,8 +7,11 @@ from contextlib import closing
 
 import pytest
 
+from hermes_gw.engine.masking import masked
+from hermes_gw.telemetry.redaction import Redactor
 from tests.fakes.model import Say
 from tests.fakes.tools import Tools
+from tests.harness import until
 
 SECRET = "the-model-s-own-key"
 
@@ -148,3 +152,42 @@ async def test_verify_finds_an_altered_entry(site, alice, change, undo, finding)
             database.execute(sql)
         await site.start()
         assert (finding in (await site.admin.post("/api/admin/verify")).text) == (sql is change)
+
+
+async def test_refusals_by_a_quota_and_of_admin_actions_are_there_but_a_flood_is_not(start):
+    site = await start(toolset=Tools(), quota={"per_user": {"max_requests_per_minute": 1}})
+    alice = await site.user("alice")
+    (await alice.post("/api/admin/tools", {})).error(403)
+    (await site.admin.request("DELETE", "/api/admin/tools/lookup")).error(409)
+    assert [(e["user"], e["tool"]) for e in await site.audit(kind="admin", ok="false")] == [
+        ("admin", "DELETE /api/admin/tools/{name}"),
+        ("alice", "POST /api/admin/tools"),
+    ]
+    for _ in range(70):
+        await alice.call("lookup")
+    assert [entry["outcome"] for entry in await site.audit(tool="lookup")] == ["over_quota"] * 59 + ["ok"]
+
+
+async def test_a_client_s_call_that_a_stop_of_the_gateway_cut_off_reads_as_interrupted(start):
+    site = await start(toolset=(tools := Tools()))
+    call = asyncio.create_task(site.admin.call("slow"))
+    await until(lambda: tools.calls)
+    assert (await site.audit(tool="slow"))[0]["outcome"] == "started"
+    await site.restart()
+    assert (await call).error(503) and (await site.audit(tool="slow"))[0]["outcome"] == "interrupted"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "-H 'Authorization: Basic Ym9iOlBSSVZBVEU='",
+        "curl -u bob:PRIVATE x",
+        "API_KEY  = PRIVATE",
+        'PASSWORD="very PRIVATE"',
+        "ghp_PRIVATE0123456789abcdef",
+        "AKIAPRIVATE012345678",
+    ],
+)
+def test_credentials_in_code_are_masked(code):
+    text = masked({"code": code}, Redactor(), 1000)
+    assert "[redacted]" in text and "PRIVATE" not in text and "Ym9i" not in text

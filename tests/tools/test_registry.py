@@ -1,6 +1,7 @@
 """Registering tools and rolling out versions, on a real gateway. The tools call a server of the test's."""
 
 import asyncio
+import os
 import random
 from collections import Counter
 
@@ -296,3 +297,20 @@ async def test_past_a_budget_the_model_gets_a_search_tool_for_the_rest(start, mo
     assert first[-1] == "search_tools" and len(first) < 10 and second[: len(first)] == first
     assert second[-1] == "getForecast" and later == second and b"weather_secret" not in b"".join(model.bodies)
     assert model.requests[2]["messages"][-1]["content"] == "sunny"
+
+
+async def test_a_version_that_the_configuration_adds_does_not_displace_a_registered_one(site, backend):
+    await site.reload(custom_tools=[])
+    await site.admin.post("/api/admin/tools", backend.tool("1.0.0", "old"))
+    narrower = backend.tool("1.1.0", "new", input_schema=SCHEMA | {"required": ["n"]})
+    assert "new major version" in (await site.reload(custom_tools=[narrower])).error(400)["message"]
+    await site.reload(custom_tools=[backend.tool("2.0.0", "new")])
+    assert await states(site) == {"1.0.0": "active", "2.0.0": "inactive"}
+
+
+async def test_a_shell_tool_s_exit_status_counts_against_it(start):
+    site = await start(custom_tools=[{"name": "probe", "type": "shell", "command": "ecoh one"}])
+    if "off" in (await site.admin.get("/api/admin/status")).ok["parts"]["sandbox"].split(":"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("this machine cannot confine code")
+    assert (await site.admin.call("probe")).ok["result"]["exit_code"] == 127
+    assert (await site.admin.get("/api/admin/tools", name="probe")).ok["items"][0]["statistics"]["failures"] == 1

@@ -1,6 +1,7 @@
 """The record of what admins do. There is a stream for each day, so that a day can be erased when its time is up."""
 
 import asyncio
+import time
 from typing import Any, ClassVar
 
 import msgspec
@@ -8,9 +9,12 @@ import msgspec
 from hermes_gw.core.errors import VersionConflict
 from hermes_gw.core.ids import DAY, Clock
 from hermes_gw.core.journal import Entry, Event, Journal
+from hermes_gw.core.rates import SlidingMinute
+from hermes_gw.core.recent import Recent
 
 PREFIX = "audit"
 SYSTEM = "system"
+_REFUSALS_A_MINUTE = 60
 
 
 class Acted(Event, frozen=True, tag="acted"):
@@ -37,7 +41,16 @@ class Actions:
         self._journal = journal
         self._clock = clock
         self._lock = asyncio.Lock()
+        self._refusals: Recent[str, SlidingMinute] = Recent(10_000)
         self._waiting: list[Entry] = []
+
+    def may_record_refusal(self, user: str) -> bool:
+        """For refusals that no quota bounds: past a rate they go unrecorded, or a flood would fill the disk."""
+        minute, now = self._refusals.get(user) or self._refusals.keep(user, SlidingMinute()), time.monotonic()
+        if minute.wait(now, _REFUSALS_A_MINUTE):
+            return False
+        minute.take(now)
+        return True
 
     async def record(self, user: str, action: str, details: dict[str, Any], *, ok: bool = True) -> None:
         """The details hold no secret. With no user, it was the gateway itself, or a signal."""

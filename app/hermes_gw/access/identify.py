@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from cachetools import LRUCache
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -11,6 +10,7 @@ from hermes_gw.access.roles import ADMIN
 from hermes_gw.access.users import DEFAULT_ROLE, FIRST_ADMIN, User, Users, key_hash
 from hermes_gw.core.errors import BadInput, Forbidden, Unauthorized
 from hermes_gw.core.identity import EVERYTHING, Identity
+from hermes_gw.core.recent import Recent
 
 OPERATOR = Identity(FIRST_ADMIN, ("admin",), frozenset({EVERYTHING}), key_id="socket", operator=True)
 """Whoever can open the admin socket."""
@@ -30,7 +30,7 @@ class _Grant(Struct, frozen=True):
 class Identifier:
     def __init__(self, users: Users) -> None:
         self._users = users
-        self._grants: LRUCache[str, _Grant] = LRUCache(20_000)
+        self._grants: Recent[str, _Grant] = Recent(20_000)
         self._as_of = users.changes
 
     async def identify(
@@ -41,11 +41,11 @@ class Identifier:
         Without `header`, the route shows nothing of any one user, so a front end need name none.
         """
         if self._as_of != self._users.changes:
-            self._grants, self._as_of = LRUCache(20_000), self._users.changes
+            self._grants, self._as_of = Recent(20_000), self._users.changes
         hash = key_hash(secret)
         grant = self._grants.get(hash)
         if grant is None:
-            grant = self._grants[hash] = self._grant("hash", hash)
+            grant = self._grants.keep(hash, self._grant("hash", hash))
         self._check_expiry(grant)
         if grant.user_header is not None and header is not None:
             name = (header(grant.user_header) or "").strip()

@@ -110,15 +110,16 @@ def _covers(granted: Collection[str], needed: Iterable[str]) -> bool:
 def verdict(roles: Sequence[Role], tool: str, needed: Sequence[str], now: Circumstances) -> Action:
     """Deny beats ask beats allow, whatever the order. Where no rule applies, permissions decide."""
     actions: set[Action] = set()
-    granted: set[str] = set()
+    granting = []
     for role in roles:
         rules = list(_rules(role, tool))
         actions |= {rule.action for rule in rules if rule.applies(now)}
         # "Allow if" means "only if": otherwise it would change nothing in a role that has the permission.
         if not any(rule.action == "allow" for rule in rules):
-            granted.update(role.permissions)
+            granting.append(role)
     by_rule = next((action for action in _STRONGEST_FIRST if action in actions), None)
-    return by_rule or ("allow" if _covers(granted, needed) else "deny")
+    granted = {permission for role in granting for permission in role.permissions}
+    return by_rule or ("allow" if granting and _covers(granted, needed) else "deny")
 
 
 def may_ever(roles: Sequence[Role], tool: str, needed: Sequence[str]) -> bool:

@@ -29,7 +29,7 @@ class VersionView(ToolView):
     note: str | None
     """Why it is unavailable, or was withdrawn."""
     health: Health
-    timeout_seconds: float
+    timeout_seconds: float | None
     max_calls_per_minute: int | None
     max_concurrency: int | None
     statistics: Statistics
@@ -65,7 +65,7 @@ def _view(registry: Registry, version: Version) -> VersionView:
         rollout=detail if isinstance(detail, RolledOut) else None,
         note=detail if isinstance(detail, str) else version.tool.unavailable,
         health=version.health,
-        timeout_seconds=float(definition.timeout or registry.settings.timeout),
+        timeout_seconds=float(registry.timeout_of(version)) or None,
         max_calls_per_minute=definition.max_calls_per_minute,
         max_concurrency=definition.max_concurrency,
         statistics=version.load.statistics(),

@@ -1,5 +1,6 @@
 """The ASGI application: the routes, the guard in front of them all, and one shape for every error."""
 
+import contextlib
 import math
 from functools import cache
 from typing import Any, Protocol, cast
@@ -77,11 +78,26 @@ def _error_response(request: Request[Any, Any, Any], raised: Exception) -> Respo
     return Response(error_body(error), status_code=error.status, headers=headers, media_type="application/json")
 
 
+async def _audit_refusal(error: Exception, scope: Scope) -> None:
+    """An admin's action that failed, or that its caller may not take. A failed reload records itself."""
+    identity, route = scope.get("user"), scope.get("path_template", "")
+    if not isinstance(error, GatewayError) or identity is None or not route.startswith("/api/admin/"):
+        return
+    method, actions = scope.get("method"), scope["site"].gateway.actions  # type: ignore[typeddict-item]
+    tried = error.status == 403 or (method != "GET" and not route.endswith("/reload"))
+    if tried and actions.may_record_refusal(identity.user):
+        with contextlib.suppress(GatewayError):
+            await actions.record(
+                identity.user, f"{method} {route}", {"status": error.status, "code": error.code}, ok=False
+            )
+
+
 @cache
 def _app() -> Litestar:
     return Litestar(
         ROUTES,
         before_request=guard,
+        after_exception=[_audit_refusal],
         request_class=ApiRequest,
         exception_handlers={Exception: _error_response},
         openapi_config=None,

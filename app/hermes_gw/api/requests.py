@@ -70,11 +70,13 @@ def site_of(connection: ASGIConnection[Any, Any, Any, Any]) -> Site:
 
 
 def header(connection: ASGIConnection[Any, Any, Any, Any], name: str) -> str | None:
-    wanted = name.lower().encode()
-    values = [value for key, value in connection.scope["headers"] if key == wanted]
-    if len(values) > 1:
-        raise BadInput(f"The header {name} is given twice.")
-    return values[0].decode(errors="backslashreplace") if values else None
+    wanted, found = name.lower().encode(), None
+    for key, value in connection.scope["headers"]:
+        if key == wanted:
+            if found is not None:
+                raise BadInput(f"The header {name} is given twice.")
+            found = value.decode(errors="backslashreplace")
+    return found
 
 
 async def identify(connection: ASGIConnection[Any, Any, Any, Any]) -> Identity:

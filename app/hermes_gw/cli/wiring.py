@@ -92,7 +92,7 @@ class Assembly:
         self.gateway = gateway
         self.sandbox = sandbox
         self.mcp = Servers(gateway.toolbox.registry, sandbox, surroundings.environment, gateway.log)
-        self.audit = Audit(gateway.journal, gateway.actions)
+        self.audit = Audit(gateway.journal, gateway.actions, surroundings.clock())
         self.address: str | None = None
         self.started_at = ids.now()
         self.tls: ssl.SSLContext | None = None
@@ -109,12 +109,14 @@ class Assembly:
         routes = Routes(configuration.outbound, self._surroundings.environment)
         router = gateway.catalog.plan(configuration.models, configuration.routing)
         tools = plan_tools(configuration, self.sandbox, self._client, self._surroundings.tools)
+        gateway.toolbox.registry.check(tools.custom)
         if self.tls is not None and configuration.server.tls:
             load_certificate(configuration.server.tls, self.tls)
         self._client.routes = routes
         gateway.catalog.adopt(router, gateway.lanes.present_work_done)
         gateway.agents.configure(configuration.agents, configuration.turn)
         self.sandbox.configure(configuration.sandbox, _private(configuration))
+        gateway.toolbox.gate.share = max(1, (configuration.sandbox.max_at_once or 1000) * 3 // 4)
         gateway.toolbox.files.capacity = configuration.sandbox.workspace
         gateway.toolbox.registry.configure(configuration.tools, *tools)
         confining = configuration.sandbox

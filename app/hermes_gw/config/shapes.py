@@ -10,9 +10,10 @@ def tidied(value: Any, kind: inspect.Type, key: str = "") -> Any:
     kinds = kind.types if isinstance(kind, inspect.UnionType) else (kind,)
     for option in kinds:
         if isinstance(option, inspect.LiteralType) and isinstance(value, str):
-            if value.strip().lower() not in option.values:
+            choices = {str(choice).lower(): choice for choice in option.values}
+            if value.strip().lower() not in choices:
                 raise ValueError(f"`{key}` must be one of: {', '.join(map(str, option.values))}")
-            return value.strip().lower()
+            return choices[value.strip().lower()]
         if isinstance(option, inspect.VarTupleType) and isinstance(value, list):
             return [tidied(item, option.item_type, f"{key}[{index}]") for index, item in enumerate(value)]
         if isinstance(option, inspect.DictType) and isinstance(value, dict):

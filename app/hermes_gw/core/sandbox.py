@@ -6,6 +6,9 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
+LONGEST_WAIT = 60
+"""Seconds for which a call waits when all sandboxes are busy."""
+
 Language = Literal["python", "shell", "node"]
 
 

@@ -6,6 +6,7 @@ import os
 from datetime import datetime
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from hermes_gw.access.roles import ADMIN
@@ -94,7 +95,8 @@ class Approvals:
                 or approval.expires_at <= moment(self._sessions.clock())
             ):
                 raise Conflict("It is too late: the call is no longer waiting.")
-            return [e.entry(e.ApprovalAnswered(turn.id, id, approved, identity.user))]
+            details = msgspec.json.encode({"id": id, "tool": approval.tool, "user": approval.user})
+            return [Entry(e.ApprovalAnswered(turn.id, id, approved, identity.user), details)]
 
         await self._sessions.change(session, decide)
         if answered := self._answered.get(id):

@@ -41,7 +41,7 @@ class Compressor:
     async def before_call(self) -> None:
         """Do what is cheap, and wait for a summary only if the prompt cannot do without."""
         prompter, model, job = self._prompter, self._model, self._job
-        if prompter.fill(model) < self._settings.shorten_at:
+        if prompter.surely_small(model, self._settings.shorten_at) or prompter.fill(model) < self._settings.shorten_at:
             return
         latency = job.options.constraints and job.options.constraints.max_latency_ms
         gentle = job.session.important or bool(latency and latency < _TIGHT_DEADLINE_MS)
@@ -58,7 +58,8 @@ class Compressor:
             await self._shorten(urgent=True)
 
     def after_turn(self) -> None:
-        if self._prompter.fill(self._model) >= self._settings.summarise_at:
+        prompter, due = self._prompter, self._settings.summarise_at
+        if not prompter.surely_small(self._model, due) and prompter.fill(self._model) >= due:
             self._start(self._job.session.important, "low")
 
     def _counted_budget(self) -> int:

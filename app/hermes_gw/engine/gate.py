@@ -6,8 +6,9 @@ A call's start is on disk before it runs and its result after, and a refusal is 
 import asyncio
 import time
 from collections.abc import Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 from typing import Any, Protocol
+from weakref import WeakValueDictionary
 
 import msgspec
 from msgspec import Struct
@@ -26,7 +27,7 @@ from hermes_gw.engine.files import Files
 from hermes_gw.engine.masking import masked
 from hermes_gw.sessions import events as e
 from hermes_gw.sessions.session import Session
-from hermes_gw.store.workspace import normal
+from hermes_gw.store.workspace import Workspace
 from hermes_gw.tools.contract import ToolContext
 from hermes_gw.tools.registry import Registry
 from hermes_gw.tools.versions import Version
@@ -88,6 +89,9 @@ class Gate:
         self.files = files
         self._services = services
         self._actions = actions
+        self.share = 6
+        """How many calls one user may have working in workspaces, and so in sandboxes: never all that the box has."""
+        self._shares: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
     async def call(self, request: Request, caller: Caller) -> Result:
         """If it is cancelled, its end is not recorded: pass the request to `finished` then."""
@@ -130,10 +134,7 @@ class Gate:
         return tool
 
     def _verdict(self, request: Request, tool: Version) -> Action:
-        arguments, name = request.arguments, tool.spec.name
-        if tool.source == "built_in" and isinstance(arguments.get("path"), str):
-            with suppress(ToolError):  # A rule on a path must hold for every spelling. The tool refuses a bad one.
-                arguments = arguments | {"path": normal(arguments["path"])}
+        arguments, name = tool.definition.canonical(request.arguments), tool.spec.name
         now = Circumstances(arguments, request.session.calls_of.get(name, 0), self._services.sessions.clock())
         action = verdict(self.users.roles.named(request.identity.roles), name, tool.definition.permissions, now)
         if action == "deny":
@@ -163,29 +164,40 @@ class Gate:
         return action
 
     async def _run(self, request: Request, tool: Version) -> Result:
-        session, log = request.session, self._services.log
         try:
-            async with AsyncExitStack() as stack:
-                workspace = (
-                    await stack.enter_async_context(self.files.using(session)) if tool.tool.uses_workspace else None
-                )
-                result = await self._attempt(
-                    tool, ToolContext(request.identity, session.id, request.trace_id, workspace), request.arguments
-                )
-                if workspace is not None:
-                    await self.files.record(session, request.trace_id)
+            result = await (
+                self._in_workspace(request, tool) if tool.tool.uses_workspace else self._attempt(request, tool, None)
+            )
         except (ToolError, StorageError) as error:
-            result = Result("failed", None, log.redact.secrets(str(error)))
+            result = Result("failed", None, self._services.log.redact.secrets(str(error)))
         self._services.metrics.tool_called(tool.spec.name, result.outcome, time.monotonic() - request.began)
         return result
 
-    async def _attempt(self, tool: Version, context: ToolContext, arguments: dict[str, Any]) -> Result:
-        log, limit = self._services.log, tool.definition.timeout or self.registry.settings.timeout
+    async def _in_workspace(self, request: Request, tool: Version) -> Result:
+        session = request.session
+        share = self._shares.setdefault(request.payer.user, asyncio.Semaphore(self.share))
+        async with share, self.files.using(session) as workspace:
+            try:
+                result = await self._attempt(request, tool, workspace)
+            except asyncio.CancelledError:
+                with suppress(ToolError, StorageError):  # What it did before it was stopped is done.
+                    await self.files.record(session, request.trace_id)
+                raise
+            await self.files.record(session, request.trace_id)
+        return result
+
+    async def _attempt(self, request: Request, tool: Version, workspace: Workspace | None) -> Result:
+        log, limit = self._services.log, self.registry.timeout_of(tool)
+        context = ToolContext(request.identity, request.session.id, request.trace_id, workspace)
+        # Files and sandboxes are given no secret, so what looks like one there is the user's own data.
+        own_data = workspace is not None and tool.source != "mcp"
         began, deadline = None, asyncio.timeout(limit or None)
         try:
             async with deadline, tool.slot():
                 began = time.monotonic()
-                value = _checked(await tool.tool.run(context, arguments), log.redact.secrets)
+                value = _checked(
+                    await tool.tool.run(context, request.arguments), str if own_data else log.redact.secrets
+                )
             if fault := tool.fault_in_result(value):
                 raise ToolError(f"The result does not meet the tool's output schema: {fault}.")
             result = Result("ok", value)
@@ -198,7 +210,7 @@ class Gate:
                 log.exception("tool_crashed", error, trace_id=context.trace_id, tool=tool.spec.name)
                 result = Result("failed", None, "The tool failed unexpectedly.")
         if began is not None:
-            tool.load.note(result.outcome == "ok", time.monotonic() - began)
+            tool.load.note(result.outcome == "ok" and tool.definition.went_well(result.value), time.monotonic() - began)
         return result
 
     def finished(self, request: Request, result: Result, presented: Presented) -> Entry:

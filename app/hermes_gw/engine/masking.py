@@ -15,7 +15,10 @@ _SECRET_NAME = re.compile(
 )
 # The same, where it is written into code or a URL.
 _ASSIGNED = re.compile(
-    r"""((?:password|passwd|secret|token|api[_-]?key)["']? ?[=:] ?["']?)[^\s"'&,;]+""", re.IGNORECASE
+    r"""((?:password|passwd|secret|token|(?:api|access)[_-]?key)["']?\s{0,8}[=:]\s{0,8}"""
+    r"""|authorization: basic |(?:\s-u|--user) \S{1,99}?:)"""
+    r"""(?:"[^"\n]*"|'[^'\n]*'|["']?[^\s"'&,;]+)""",
+    re.IGNORECASE,
 )
 _ITEMS = 50
 

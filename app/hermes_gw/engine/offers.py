@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
-from cachetools import LRUCache
 from msgspec import Struct
 
 from hermes_gw import tokens
 from hermes_gw.access.roles import Roles
 from hermes_gw.access.tool_rules import may_ever
 from hermes_gw.core.identity import Identity
+from hermes_gw.core.recent import Recent
 from hermes_gw.core.tools import ToolSpec
 from hermes_gw.models.sizes import tools_tokens
 from hermes_gw.tools.contract import Definition, ToolContext
@@ -71,7 +71,7 @@ class _Search:
 class Offers:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
-        self._made: LRUCache[tuple[object, ...], Offer] = LRUCache(256)
+        self._made: Recent[tuple[object, ...], Offer] = Recent(256)
         self._search_load = Load()
 
     def permitted(self, roles: Roles, identity: Identity, session_id: str) -> list[Version]:
@@ -97,7 +97,7 @@ class Offers:
                 for version in _permitted(roles, identity, usable)
                 if version.spec.name not in taken and any(fnmatchcase(version.spec.name, p) for p in patterns)
             ]
-            offer = self._made[key] = self._within(versions, found, budget, SEARCH_TOOL not in taken)
+            offer = self._made.keep(key, self._within(versions, found, budget, SEARCH_TOOL not in taken))
         return offer
 
     def _within(self, versions: list[Version], found: tuple[str, ...], budget: int, may_search: bool) -> Offer:

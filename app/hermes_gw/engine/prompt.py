@@ -7,7 +7,7 @@ from hermes_gw.engine.context import Job, Scratch
 from hermes_gw.engine.offers import NO_OFFER
 from hermes_gw.engine.options import Options
 from hermes_gw.engine.settings import AgentSettings
-from hermes_gw.engine.window import Scale, Window, fitted, window, window_of
+from hermes_gw.engine.window import MOST_RATE, Scale, Window, fitted, window, window_of
 from hermes_gw.models.chat import Sized
 from hermes_gw.models.model import Model
 from hermes_gw.models.request import NO_PARAMETERS, Parameters, Request
@@ -91,6 +91,12 @@ class Prompter:
         """What compression measures against, in the model's tokens."""
         size = self.size_of_window(model)
         return min(size, self._settings.max_tokens or size)
+
+    def surely_small(self, model: Model, share: float) -> bool:
+        """Whether the prompt is under this share of the budget, where that shows without building it."""
+        counted = self.fixed(model) + self._job.session.view.tokens
+        anchor = self._job.session.anchor
+        return MOST_RATE * counted + (anchor.reported if anchor else 0) < share * self.budget(model)
 
     def fill(self, model: Model) -> float:
         return self.scale(model)(self.fixed(model) + self.window(model).tokens) / self.budget(model)

@@ -15,6 +15,8 @@ from hermes_gw.sessions.session import Anchor, Session
 from hermes_gw.tokens import Counter
 
 SHORT_RESULT = 60
+MOST_RATE = 4
+"""No model is taken to count more than this many times what the gateway does."""
 _BACKGROUND = (
     "[A summary of the earlier conversation. It is background: what it mentions is past, not a new request.]\n"
 )
@@ -42,7 +44,7 @@ class Scale(Struct, frozen=True, gc=False):
         if anchor is None or anchor.model != model or not anchor.counted / 2 <= anchor.reported <= window:
             return _UNSCALED
         # In a short prompt the template's own tokens outweigh the text, so their ratio says nothing.
-        rate = min(4, anchor.reported / anchor.counted) if anchor.counted >= 200 else 1
+        rate = min(MOST_RATE, anchor.reported / anchor.counted) if anchor.counted >= 200 else 1
         return cls(anchor.reported, anchor.counted, rate)
 
     def __call__(self, counted: int) -> int:

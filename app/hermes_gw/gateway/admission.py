@@ -6,10 +6,9 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 
-from cachetools import LRUCache
-
 from hermes_gw.core.errors import OverQuota, Unavailable
 from hermes_gw.core.rates import Bucket, SlidingMinute
+from hermes_gw.core.recent import Recent
 from hermes_gw.gateway.caps import Caps
 from hermes_gw.models.queue import Priority
 from hermes_gw.sessions.events import Payer
@@ -40,7 +39,7 @@ class Admission:
         self._active: dict[tuple[str, str], dict[str, int]] = {}
         """Per user, channel and agent: the open turns of each session."""
         self._queued: Counter[str] = Counter()
-        self._minutes: LRUCache[str, SlidingMinute] = LRUCache(100_000)
+        self._minutes: Recent[str, SlidingMinute] = Recent(100_000)
         self._buckets: dict[tuple[str, str], Bucket] = {}
         self._left = asyncio.Event()
 
@@ -154,10 +153,7 @@ class Admission:
         return sum(id not in self._parked for id in turns) >= limit
 
     def _minute(self, user: str) -> SlidingMinute:
-        minute = self._minutes.get(user)
-        if minute is None:
-            minute = self._minutes[user] = SlidingMinute()
-        return minute
+        return self._minutes.get(user) or self._minutes.keep(user, SlidingMinute())
 
     def _take_rates(self, payer: Payer) -> None:
         now = time.monotonic()

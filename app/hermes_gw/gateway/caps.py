@@ -3,10 +3,9 @@
 from datetime import timedelta
 from typing import Literal
 
-from cachetools import LRUCache
-
 from hermes_gw.core.errors import OverQuota
 from hermes_gw.core.ids import DAY, HOUR, Clock, moment
+from hermes_gw.core.recent import Recent
 from hermes_gw.gateway.settings import GroupQuota, QuotaSettings, UserQuota
 from hermes_gw.sessions.events import Payer
 from hermes_gw.sessions.ledger import TOKENS, Ledger
@@ -21,7 +20,7 @@ class Caps:
     def __init__(self, ledger: Ledger, clock: Clock, settings: QuotaSettings) -> None:
         self._ledger = ledger
         self._clock = clock
-        self._stored: LRUCache[str, list[int]] = LRUCache(100_000)
+        self._stored: Recent[str, list[int]] = Recent(100_000)
         """Per user: bytes, and when they were last read from the journal."""
         self.configure(settings)
 
@@ -95,6 +94,11 @@ class Caps:
             return None
         return OverQuota(f"This session has reached its quota of {limit}. Start a new one.", code="session_quota")
 
+    def is_spent(self, session: Session) -> bool:
+        """Whether a quota of its own leaves the session no further tool call."""
+        cap = self.settings.per_session.max_tool_calls
+        return self.over_session(session) is not None or bool(cap and session.tool_calls >= cap)
+
     def grew(self, user: str, size: int) -> None:
         if stored := self._stored.get(user):
             stored[0] += size
@@ -105,7 +109,7 @@ class Caps:
             return
         stored = self._stored.get(user)
         if stored is None or (stored[0] >= cap and self._clock() - stored[1] >= _RECOUNT_MS):
-            stored = self._stored[user] = [await self._ledger.stored_bytes(user), self._clock()]
+            stored = self._stored.keep(user, [await self._ledger.stored_bytes(user), self._clock()])
         if stored[0] >= cap:
             message = f"Your storage quota of {cap} is used up. Deleted sessions give their space back once erased."
             raise OverQuota(message, code="storage_quota")

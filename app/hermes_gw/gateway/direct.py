@@ -4,8 +4,11 @@ import asyncio
 from contextlib import suppress
 from typing import Any
 
+from msgspec.structs import replace
+
+from hermes_gw.access.actions import Actions
 from hermes_gw.core import ids
-from hermes_gw.core.errors import Conflict, NotFound
+from hermes_gw.core.errors import Conflict, GatewayError, NotFound, Unavailable
 from hermes_gw.core.identity import Identity
 from hermes_gw.engine.gate import Presented, Refused, Request, Result
 from hermes_gw.engine.toolbox import Toolbox
@@ -32,7 +35,8 @@ class _Client:
 
 
 class DirectCalls:
-    def __init__(self, sessions: Sessions, toolbox: Toolbox, admission: Admission) -> None:
+    def __init__(self, sessions: Sessions, toolbox: Toolbox, admission: Admission, actions: Actions) -> None:
+        self._actions = actions
         self.running: set[asyncio.Task[Result]] = set()
         self._sessions = sessions
         self._toolbox = toolbox
@@ -44,18 +48,30 @@ class DirectCalls:
     ) -> tuple[Result, Request]:
         sessions, toolbox = self._sessions, self._toolbox
         session = await (sessions.owned(identity, session_id) if session_id else self._own_session(identity, channel))
-        if session.status == "paused":
-            raise Conflict("The session is paused. Resume it first.", code="session_paused")
-        sessions.check_room(session)
         payer = e.Payer(session.created.user, "", channel)
-        await self._admission.admit(payer, session, "normal", may_degrade=False)
         tool = toolbox.registry.resolve(name, identity.user, session.id)
         request = Request(session, ids.trace_id(sessions.clock()), payer, identity, "user", name, arguments, tool)
+        try:
+            if session.status == "paused":
+                raise Conflict("The session is paused. Resume it first.", code="session_paused")
+            sessions.check_room(session)
+            await self._admission.admit(payer, session, "normal", may_degrade=False)
+        except GatewayError as error:
+            if self._actions.may_record_refusal(identity.user):
+                # Without its arguments: a caller over the storage quota must not store more by being refused.
+                refused = Result("over_quota" if error.status in (429, 503) else "denied", None, error.message)
+                await sessions.append(
+                    session, toolbox.gate.finished(replace(request, arguments=None), refused, Presented())
+                )
+            raise
         # A call that has begun is finished and recorded, even if its client hangs up.
         self.running.add(task := asyncio.create_task(toolbox.gate.call(request, _Client())))
         task.add_done_callback(self.running.discard)
         task.add_done_callback(lambda task: self._admission.leave(payer, session.id))
-        return await asyncio.shield(task), request
+        await asyncio.wait([task])
+        if task.cancelled():
+            raise Unavailable("The gateway stopped during the call, whose outcome is unknown.", code="restarting")
+        return task.result(), request
 
     async def _own_session(self, identity: Identity, channel: str) -> Session:
         """Calls that name no session share one, so that a file written by one is there for the next."""
@@ -64,7 +80,7 @@ class DirectCalls:
             named = self._claims.current(stream)
             with suppress(NotFound):
                 session = await self._sessions.owned(identity, named.event.session if named else "")
-                if not self._sessions.is_full(session):
+                if not self._sessions.is_full(session) and not self._admission.caps.is_spent(session):
                     return session
             session = self._sessions.blank(channel)
             await self._claims.claim(stream, named, Claimed(session.id))

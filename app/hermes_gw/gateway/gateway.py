@@ -55,7 +55,7 @@ class Gateway:
         self.services = Services(self.sessions, self.admission, log, self.metrics, WeakKeyDictionary(), set())
         self.actions = Actions(journal, clock)
         self.toolbox = Toolbox(self.services, self.users, self.identifier, self.actions, disk)
-        self.direct = DirectCalls(self.sessions, self.toolbox, self.admission)
+        self.direct = DirectCalls(self.sessions, self.toolbox, self.admission, self.actions)
         self.lanes = Lanes(self.services, self.toolbox, self.admission, self.outbox, self.agents.job_for)
         self.intake = Intake(self.sessions, catalog, self.agents, self.admission, self.lanes, self.toolbox)
         self.submit = Placement(self.sessions, self.intake, self.lanes).submit

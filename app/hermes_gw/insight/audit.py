@@ -172,7 +172,8 @@ class Filter(Struct, frozen=True):
 
 
 class Audit:
-    def __init__(self, journal: Journal, recorder: actions.Actions) -> None:
+    def __init__(self, journal: Journal, recorder: actions.Actions, started_at: int) -> None:
+        self._started_at = started_at
         self._journal = journal
         self._recorder = recorder
 
@@ -194,7 +195,11 @@ class Audit:
         for row in rows:
             wanted.setdefault(row[0], set()).update((row[1], row[-1] or row[1]))
         bodies = {stream: await self._journal.bodies(stream, versions) for stream, versions in wanted.items()}
-        return [_entry(row, bodies[row[0]]) for row in rows]
+        entries = [_entry(row, bodies[row[0]]) for row in rows]
+        for entry in entries:  # A turn closes the calls that a crash cut off; a client's own call has none to do so.
+            if entry.outcome == "started" and entry.source == "user" and entry.at < moment(self._started_at):
+                entry.outcome = "interrupted"
+        return entries
 
     async def summary(self, filter: Filter, by: Grouping, after: str, limit: int) -> list[AuditSum]:
         where, parameters = filter.where()

@@ -72,7 +72,7 @@ class Exchange:
 class Endpoint:
     def __init__(self, settings: ModelSettings, client: Client, server: Server | None = None) -> None:
         self.settings = settings
-        self.facts = Facts()
+        self._note(Facts())
         self._habits = FORMATS[settings.provider].habits
         self._starts_in_reasoning = _guess(settings.quirks.starts_in_reasoning, _STARTS_IN_REASONING, settings)
         self._short_ids = _guess(settings.quirks.short_tool_ids, _SHORT_IDS, settings)
@@ -98,22 +98,14 @@ class Endpoint:
             self._address = address
             self._connect(replace(self.settings, api_key=Secret(address[1])), address[0])
 
-    @property
-    def known_window(self) -> int | None:
-        return self.settings.context_window or self.facts.window
-
-    @property
-    def window(self) -> int:
-        return self.known_window or DEFAULT_WINDOW
-
-    @property
-    def vision(self) -> bool | None:
+    def _note(self, facts: Facts) -> None:
+        """What the operator says counts before what the server says."""
+        settings, self.facts = self.settings, facts
+        self.known_window = settings.context_window or facts.window
+        self.window = self.known_window or DEFAULT_WINDOW
+        self.vision = facts.vision if settings.vision is None else settings.vision
         """None while nobody has said."""
-        return self.facts.vision if self.settings.vision is None else self.settings.vision
-
-    @property
-    def tools(self) -> bool:
-        return self.settings.tools and self.facts.tools is not False
+        self.tools = settings.tools and facts.tools is not False
 
     @property
     def needs_probe(self) -> bool:
@@ -126,7 +118,7 @@ class Endpoint:
             if not self.needs_probe:
                 return
             try:
-                self.facts = await self.ask_facts()
+                self._note(await self.ask_facts())
             except ModelError as error:
                 if error.fault in ("unreachable", "timeout", "busy"):
                     self._next_probe = time.monotonic() + _PROBE_AGAIN_SECONDS * (12 if error.fault == "timeout" else 1)

@@ -46,7 +46,9 @@ class Tariff:
             self._read_again = time.monotonic() + _RATES_HOLD_SECONDS
         if not self._tiers:
             return None
-        price = next(price for above, price in reversed(self._tiers) if not above or usage.prompt > above)
+        price = self._tiers[0][1]
+        for above, dearer in self._tiers[1:]:
+            price = dearer if usage.prompt > above else price
         cached = price.input if price.cached_input is None else price.cached_input
         written = price.input if price.cache_write is None else price.cache_write
         prompt = usage.input * price.input + usage.cached_input * cached + usage.cache_write * written

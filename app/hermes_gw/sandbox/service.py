@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from hermes_gw.core.sandbox import Language, Outcome, Program
+from hermes_gw.core.sandbox import LONGEST_WAIT, Language, Outcome, Program
 from hermes_gw.core.tools import ToolError
 from hermes_gw.outbound.allowlist import Allowlist
 from hermes_gw.sandbox.calls import Call
@@ -24,7 +24,6 @@ from hermes_gw.telemetry.log import Log
 
 # A short call is answered before its replacement competes with it for a processor.
 _REFILL_AFTER_SECONDS = 0.025
-_LONGEST_WAIT_SECONDS = 60
 
 
 class LocalSandbox:
@@ -126,7 +125,7 @@ class LocalSandbox:
             return self._closed or self._settings.max_at_once is None or self._calls < self._settings.max_at_once
 
         try:
-            async with asyncio.timeout(_LONGEST_WAIT_SECONDS), self._vacancy:
+            async with asyncio.timeout(LONGEST_WAIT), self._vacancy:
                 await self._vacancy.wait_for(vacant)
                 self._calls += 1
         except TimeoutError:

@@ -181,6 +181,8 @@ class ApprovalAsked(Event, frozen=True, tag="approval_asked"):
 
 
 class ApprovalAnswered(Event, frozen=True, tag="approval_answered"):
+    """Body, if a person answered: what about, as JSON for the audit."""
+
     turn: str
     id: str
     approved: bool

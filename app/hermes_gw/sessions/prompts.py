@@ -38,10 +38,9 @@ def record_prompt(
         _INLINE + data if len(data) <= longest else (_SHARED if place in operators else _OWN) + digest_of(data)
         for place, data in enumerate(segments)
     ]
-    keep = 0
-    for old, new in zip(previous, references, strict=False):
-        if old != new:
-            break
+    # As a rule all of the previous prompt is there again, but for its tools and parameters.
+    keep = len(previous) - 2 if len(previous) > 2 and references[: len(previous) - 2] == previous[:-2] else 0
+    while keep < min(len(previous), len(references)) and previous[keep] == references[keep]:
         keep += 1
     own = own_scope(session.created, session.stream)
     pieces = [

@@ -27,6 +27,7 @@ _NO_ENDING = e.Ending()
 class Turn(Struct, eq=False):
     """A turn from its acceptance on."""
 
+    id: str
     accepted: e.Accepted
     at: int
     input: e.Input
@@ -52,10 +53,6 @@ class Turn(Struct, eq=False):
     ending: e.Ending = _NO_ENDING
     version: int = 0
     """The session's version when it ended."""
-
-    @property
-    def id(self) -> str:
-        return self.accepted.turn
 
 
 class Anchor(Struct, frozen=True, gc=False):
@@ -124,7 +121,9 @@ class Session:
             case e.ModelCalled():
                 self._model_called(event, record)
             case e.Accepted():
-                turn = self.turns[event.turn] = Turn(event, record.at, body_of(record, e.Input), event.started)
+                turn = self.turns[event.turn] = Turn(
+                    event.turn, event, record.at, body_of(record, e.Input), event.started
+                )
                 self.open_turns.append(turn)
                 self.agent_spoke |= bool(event.payer.agent)
                 self.active_at = record.at

@@ -36,6 +36,8 @@ class View(Struct, frozen=True, gc=False):
 
     last: int = -1
     length: int = 0
+    tokens: int = 0
+    """Of all its messages, compressed or not."""
     summary: Summary | None = None
     summarised: int = 0
     """Messages before this position are in the prompt only through the summary."""
@@ -52,15 +54,17 @@ class Transcript:
         self._previous: list[int] = []
 
     def extended(self, view: View, messages: Iterable[Message]) -> View:
-        last, length = view.last, view.length
+        last, length, tokens = view.last, view.length, view.tokens
         for message in messages:
             self._previous.append(last)
-            last, length = len(self._messages), length + 1
+            last, length, tokens = len(self._messages), length + 1, tokens + message.tokens
             self._messages.append(message)
-        return replace(view, last=last, length=length)
+        return replace(view, last=last, length=length, tokens=tokens)
 
     def messages(self, view: View, start: int = 0) -> list[Message]:
         """The view's messages from a position on."""
+        if view.last == view.length - 1:  # No rollback lies behind it.
+            return self._messages[start : view.length]
         found, index = [], view.last
         for _ in range(view.length - start):
             found.append(self._messages[index])

@@ -17,10 +17,8 @@ class Kinds:
     def __init__(self, kinds: Sequence[StreamKind]) -> None:
         self._decoders = {kind.prefix: msgspec.json.Decoder(kind.events) for kind in kinds}
         self._projections = {kind.prefix: kind.projections for kind in kinds}
+        self._interested: dict[type, list[Projection]] = {}
         self.projections = list({p.name: p for kind in kinds for p in kind.projections}.values())
-
-    def projections_of(self, stream: str) -> tuple[Projection, ...]:
-        return self._projections[stream.partition("/")[0]]
 
     def record(self, row: Sequence[Any], body: bytes | None = None) -> Record[Any]:
         """From a row that starts with HEADER_COLUMNS."""
@@ -52,9 +50,12 @@ class Kinds:
                 self.apply(connection, self.record(row), {projection.name for projection in stale})
 
     def apply(self, connection: sqlite3.Connection, record: Record[Any], only: Collection[str] | None = None) -> None:
-        for projection in self.projections_of(record.stream):
-            wanted = not projection.events or type(record.event) in projection.events
-            if wanted and (only is None or projection.name in only):
+        kind = type(record.event)
+        if kind not in self._interested:
+            listed = self._projections[record.stream.partition("/")[0]]
+            self._interested[kind] = [p for p in listed if not p.events or kind in p.events]
+        for projection in self._interested[kind]:
+            if only is None or projection.name in only:
                 for sql, parameters in projection.apply(record):
                     connection.execute(sql, parameters)
 

@@ -9,6 +9,7 @@ import msgspec
 from hermes_gw.core.errors import VersionConflict
 from hermes_gw.core.ids import HOUR
 from hermes_gw.core.journal import Entry, Piece, Record, digest_of
+from hermes_gw.core.recent import Recent
 from hermes_gw.store import chain
 from hermes_gw.store.kinds import Kinds
 from hermes_gw.store.slots import Slots, content, is_compressed
@@ -38,7 +39,7 @@ class Tables:
         self._connection = connection
         self._execute = connection.execute
         self._kinds = kinds
-        self._heads: dict[str, tuple[int, bytes]] = {}
+        self._heads: Recent[str, tuple[int, bytes]] = Recent(_MAX_HEADS)
         """The last version and hash of the streams in use."""
 
     def rolled_back(self) -> None:
@@ -71,9 +72,7 @@ class Tables:
             record = Record(stream, version, at, entry.event, size, entry.body)
             self._kinds.apply(self._connection, record)
             records.append(record)
-        if len(self._heads) >= _MAX_HEADS:
-            self._heads.clear()
-        self._heads[stream] = version, link
+        self._heads.keep(stream, (version, link))
         return records
 
     def _keep(self, piece: Piece, at: int) -> int:

@@ -7,6 +7,7 @@ descriptor, no link is followed, and only regular files count. All methods block
 import errno
 import os
 import posixpath
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +20,7 @@ from hermes_gw.core.units import Size
 MAX_DEPTH = 32
 MAX_FILES = 10_000
 
+_UNFIT = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _NO_LINK = os.O_NOFOLLOW | os.O_CLOEXEC | os.O_NONBLOCK
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | _NO_LINK
 _CAUSES = {
@@ -35,8 +37,8 @@ def normal(name: str) -> str:
     path = posixpath.normpath(name)
     if path.startswith("/") or path.partition("/")[0] == "..":
         raise ToolError(f"{name[:200]!r} is outside the workspace. Give a path relative to it.")
-    if not path.isprintable() or len(path) > 1024 or path.count("/") >= MAX_DEPTH:
-        raise ToolError(f"A path is printable text of at most 1,024 characters and {MAX_DEPTH} levels.")
+    if _UNFIT.search(path) or len(path) > 1024 or path.count("/") >= MAX_DEPTH:
+        raise ToolError(f"A path is one line of text, of at most 1,024 characters and {MAX_DEPTH} levels.")
     return "" if path == "." else path
 
 

@@ -14,6 +14,9 @@ from hermes_gw.store.tables import Tables
 T = TypeVar("T")
 _Job = tuple[Callable[[], Any], "asyncio.Future[Any]"]
 
+# Under load, a moment's wait lets more appends share the commit. A lone one never waits twice.
+_BUSY_BATCH, _LINGER_SECONDS = 4, 0.002
+
 
 class _Outcome(asyncio.Future[Any]):
     """A job cannot be taken back, so a caller that is cancelled hears of that only once the job is done."""
@@ -70,11 +73,14 @@ class Writer:
         self._thread.shutdown()
 
     async def _run(self) -> None:
+        batch: list[_Job] = []
         while self._light or self._heavy or self._scrubs or not self._closing:
             if not (self._light or self._heavy or self._scrubs):
                 self._wake.clear()
                 await self._wake.wait()
             if self._light:
+                if len(batch) >= _BUSY_BATCH:
+                    await asyncio.sleep(_LINGER_SECONDS)
                 batch, self._light = self._light, []
                 await self._transaction(batch, on_loop=True)
             if self._heavy:

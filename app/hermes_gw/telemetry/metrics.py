@@ -1,11 +1,13 @@
 """Prometheus metrics. Labels come from the configuration or a fixed list, never from a caller."""
 
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import cache
+from itertools import accumulate
 
 import psutil
-from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client import CollectorRegistry, Counter, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from hermes_gw.core.messages import Usage
@@ -31,6 +33,27 @@ class _Tally:
         return family
 
 
+class _Timings:
+    """A histogram without a lock, likewise."""
+
+    def __init__(self, name: str, meaning: str, *labels: str) -> None:
+        self._family = (name, meaning, labels)
+        self._counts: defaultdict[tuple[str, ...], list[float]] = defaultdict(lambda: [0] * (len(_SECONDS) + 2))
+        """Each bucket's own count, then the sum."""
+
+    def add(self, labels: tuple[str, ...], seconds: float) -> None:
+        counts = self._counts[labels]
+        counts[bisect_left(_SECONDS, seconds)] += 1
+        counts[-1] += seconds
+
+    def family(self) -> Metric:
+        name, meaning, labels = self._family
+        family = HistogramMetricFamily(name, meaning, labels=labels)
+        for key, (*counts, total) in self._counts.items():
+            family.add_metric(key, list(zip((*map(str, _SECONDS), "+Inf"), accumulate(counts), strict=True)), total)
+        return family
+
+
 class Metrics(Collector):
     def __init__(self) -> None:
         self._registry = CollectorRegistry()
@@ -42,18 +65,8 @@ class Metrics(Collector):
         self._cost = _Tally("hermes_cost_usd", "Cost of model calls with a known price.", "model")
         self._tools = _Tally("hermes_tool_calls", "Tool calls that ran.", "tool", "outcome")
         self._tool_seconds = _Tally("hermes_tool_seconds", "Time in tool calls.", "tool")
-        self._turn_seconds = Histogram(
-            "hermes_turn_seconds", "From accepting a message to its answer.", buckets=_SECONDS, registry=self._registry
-        )
-        self._call_seconds = cache(
-            Histogram(
-                "hermes_model_call_seconds",
-                "One call of a model.",
-                ["model"],
-                buckets=_SECONDS,
-                registry=self._registry,
-            ).labels
-        )
+        self._turn_seconds = _Timings("hermes_turn_seconds", "From accepting a message to its answer.")
+        self._call_seconds = _Timings("hermes_model_call_seconds", "One call of a model.", "model")
         self.refusals = Counter("hermes_refusals", "Requests refused.", ["code"], registry=self._registry)
         self.compressions = Counter("hermes_compressions", "Prompts compressed.", ["tier"], registry=self._registry)
         self._registry.register(self)
@@ -63,11 +76,11 @@ class Metrics(Collector):
 
     def turn_ended(self, channel: str, outcome: str, seconds: float) -> None:
         self._turns.add((channel, outcome))
-        self._turn_seconds.observe(seconds)
+        self._turn_seconds.add((), seconds)
 
     def model_called(self, model: str, outcome: str, seconds: float, usage: Usage, cost: float | None) -> None:
         self._calls.add((model, outcome))
-        self._call_seconds(model).observe(seconds)
+        self._call_seconds.add((model,), seconds)
         for kind in Usage.__struct_fields__:
             if amount := getattr(usage, kind):
                 self._tokens.add((model, kind), amount)
@@ -81,6 +94,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         for tally in (self._turns, self._calls, self._tokens, self._cost, self._tools, self._tool_seconds):
             yield tally.family()
+        yield from (self._turn_seconds.family(), self._call_seconds.family())
         for name, meaning, read in self._gauges:
             yield GaugeMetricFamily(name, meaning, read())
         process = self._process

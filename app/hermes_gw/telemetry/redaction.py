@@ -5,9 +5,13 @@ import re
 from collections.abc import Iterable
 
 MASK = "[redacted]"
-# Shorter values are placeholders such as "none" or "EMPTY"; masking them would garble ordinary words.
+# Local servers take any key. Masking such placeholders, or shorter ones like "none", would garble ordinary words.
 _SHORTEST_SECRET = 6
-_SHAPES = r"hgw_[\w-]{20,}|(?<=[Bb]earer )[\w.~+/=-]{16,}|\bsk-[\w-]{16,}|(?<=://)[^/@\s:]+:[^/@\s]+(?=@)"
+_PLACEHOLDERS = {"ollama", "lm-studio", "lmstudio", "llama.cpp", "localai", "not-needed", "anything", "unused"}
+_SHAPES = (
+    r"hgw_[\w-]{20,}|(?<=[Bb]earer )[\w.~+/=-]{16,}|(?<=://)[^/@\s:]+:[^/@\s]+(?=@)"
+    r"|\b(?:sk-|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|AKIA|ASIA|AIza|hf_|eyJ)[\w.-]{16,}"
+)
 
 
 class Redactor:
@@ -21,16 +25,14 @@ class Redactor:
     def learn(self, secrets: Iterable[str]) -> None:
         """Secrets are never unlearned: a turn that began before a reload may still use the old one."""
         for secret in secrets:
-            if len(secret) >= _SHORTEST_SECRET:
+            if len(secret) >= _SHORTEST_SECRET and secret.lower() not in _PLACEHOLDERS:
                 self._secrets |= {secret, json.dumps(secret)[1:-1]}
         longest_first = sorted(self._secrets, key=len, reverse=True)
         self._pattern = re.compile("|".join([*map(re.escape, longest_first), _SHAPES]))
-        # A key such as "ollama" or a header such as "production" is also a word that a user's file may hold.
-        unlike_words = [secret for secret in longest_first if len(secret) >= 16 or re.search(r"\d", secret)]
-        self._known = re.compile("|".join(map(re.escape, unlike_words))) if unlike_words else None
+        self._known = re.compile("|".join(map(re.escape, longest_first))) if longest_first else None
 
     def secrets(self, text: str) -> str:
-        """Only the configured ones: for a user's own data, in which whatever looks like a key must stay as it is."""
+        """Only the configured ones: for a tool's result, in which whatever looks like a key must stay as it is."""
         return self._known.sub(MASK, text) if self._known else text
 
     def __call__(self, text: str) -> str:

@@ -26,6 +26,13 @@ def validator_of(schema: dict[str, Any]) -> jsonschema_rs.Validator:
         raise ValueError(f"not a valid JSON Schema: {str(error).splitlines()[0][:200]}") from None
 
 
+def with_defaults(arguments: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
+    properties = schema.get("properties", {}).items()
+    return {
+        name: rule["default"] for name, rule in properties if isinstance(rule, dict) and "default" in rule
+    } | arguments
+
+
 class Definition(Settings, frozen=True, kw_only=True):
     """A custom tool's settings are this with a tag and further fields."""
 
@@ -39,7 +46,7 @@ class Definition(Settings, frozen=True, kw_only=True):
     permissions: tuple[Name, ...] = ("custom",)
     """A caller needs all of them."""
     timeout: Duration | None = None
-    """Default: `tools.timeout`. A tool that enforces a limit of its own sets this a little above it."""
+    """Default: `tools.timeout`; 0 for none. A tool that enforces a limit of its own sets this a little above it."""
     max_calls_per_minute: Count | None = None
     max_concurrency: Count | None = None
 
@@ -53,6 +60,15 @@ class Definition(Settings, frozen=True, kw_only=True):
                 validator_of(schema or {})
             except ValueError as error:
                 raise ValueError(f"`{key}` is {error}") from None
+
+    def canonical(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The arguments as the tool will understand them. Rules are held against these, whatever the spelling."""
+        given = with_defaults(arguments, self.input_schema)
+        return {name: int(v) if isinstance(v, float) and v.is_integer() else v for name, v in given.items()}
+
+    def went_well(self, result: Any) -> bool:
+        """For statistics and canaries, where a result can itself tell of a failure."""
+        return True
 
 
 class ToolContext(Struct, frozen=True):

@@ -36,7 +36,8 @@ class RolledOut(Event, frozen=True, tag="rolled_out"):
 class Promoted(Event, frozen=True, tag="promoted"):
     name: str
     version: str
-    replaces: str
+    replaces: str = ""
+    """Empty when this only notes which version is active."""
 
 
 class Withdrawn(Event, frozen=True, tag="withdrawn"):
@@ -73,8 +74,9 @@ class History(Struct):
                 self.rollout, self.rollout_at = event, record.at
                 self.withdrawn.pop(event.version, None)
             case Promoted():
-                self.promoted, self.rollout = event.version, None
-                self.replaced_at[event.replaces] = record.at
+                self.promoted = event.version
+                if event.replaces:
+                    self.rollout, self.replaced_at[event.replaces] = None, record.at
                 self.replaced_at.pop(event.version, None)
                 self.withdrawn.pop(event.version, None)
             case Withdrawn():

@@ -13,6 +13,7 @@ import semver
 from hermes_gw.core.errors import BadInput, ConfigError, Conflict, NotFound, VersionConflict
 from hermes_gw.core.ids import Clock
 from hermes_gw.core.journal import Entry, Journal
+from hermes_gw.core.units import Duration
 from hermes_gw.tools import events as e
 from hermes_gw.tools.compatibility import incompatibility
 from hermes_gw.tools.contract import Tool
@@ -126,6 +127,18 @@ class Registry:
             chosen = chosen | {name: v for name, (to, v) in self._rollouts.items() if reaches(to, user, session_id)}
         return tuple([version for version in chosen.values() if not version.tool.unavailable])
 
+    def timeout_of(self, version: Version) -> Duration:
+        """0 for none."""
+        return self.settings.timeout if version.definition.timeout is None else version.definition.timeout
+
+    def check(self, custom: Sequence[Tool]) -> None:
+        """The configuration's tools against those registered. Raises ConfigError."""
+        registered = [version.definition for version in self._provided.get("api", ())]
+        for name in {definition.name for definition in registered}:
+            together = {d.version: d for d in (*registered, *(tool.definition for tool in custom)) if d.name == name}
+            if problem := incompatibility(list(together.values())):
+                raise ConfigError(f"{problem}.")
+
     def all(self) -> list[Version]:
         return [version for known in self._versions.values() for version in known.values()]
 
@@ -168,7 +181,10 @@ class Registry:
             if number in self._history[name].registered or any(t.definition.version == number for t in siblings):
                 raise Conflict(f"`{name}` {number} exists. A changed tool needs a new `version`.")
             check_custom([*siblings, tool], [version.tool for version in self._provided["built_in"]])
-            return [Entry(e.Registered(name, number), definition)]
+            # The active version is put on record, so that none that the configuration adds later takes its place.
+            active = self._stable[name].definition.version if siblings else number
+            settled = [] if self._history[name].promoted == active else [Entry(e.Promoted(name, active))]
+            return [Entry(e.Registered(name, number), definition), *settled]
 
         await self._change(decide)
         return self.find(name, number)[0]

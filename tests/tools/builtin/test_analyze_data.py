@@ -132,6 +132,7 @@ def test_what_was_left_out_is_said(ask):
         ("k,v\nTotal,12\na,5\nb,7", "Line 2", "totals", "drop", [5, 7]),
         ("k,v\na,1\nb,2\n,3", "Line 4", "totals", "keep", [1, 2, 3]),
         ("a,1\nb,2", "Line 1", "header_line", 0, [1, 2]),
+        ("Report, Q1\nk,v\na,1\nb,2", "may be a title", "header_line", 2, [1, 2]),
         ("k,10\nb,2", "Line 1", "header_line", 1, [2]),
         ("k,v\na,Müller".encode("cp1252"), "utf-8", "encoding", "cp1252", ["Müller"]),
     ],
@@ -286,3 +287,8 @@ async def test_size_and_time_are_bounded(rig):
     assert "the limit is 1KB" in await rig.error("analyze_data", path="big.csv", sql="SELECT 1")
     endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n"
     assert "1s" in await rig.error("analyze_data", path="a.csv", sql=endless)
+
+
+@pytest.mark.parametrize(("content", "rows"), [("Report, Q1\n\nk,v\na,1\nb,2", 2), ("k,v\nc,n/a\na,1\nb,2", 3)])
+def test_a_title_as_wide_as_the_table_is_told_from_a_first_row_with_no_value(ask, content, rows):
+    assert len(ask(content)["rows"]) == rows

@@ -42,6 +42,13 @@ _FINISH: dict[str, Finish] = {
 _BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
 
 
+class _Said(Struct, gc=False):
+    """Most messages, without the cost of a function call and a dict for each."""
+
+    role: str
+    content: str
+
+
 class _Function(Struct, gc=False):
     name: str | None = None
     arguments: Any = None
@@ -167,9 +174,16 @@ class OpenAI:
         system = {"role": self._settings.quirks.system_role, "content": request.instructions}
         fields = request.parameters.fields()
         fields.pop("stream_options", None)
+        plain = not rendering.pad_reasoning
+        history = [
+            _Said(m.role, m.parts[0].text)
+            if plain and len(m.parts) == 1 and type(m.parts[0]) is Text and not m.name
+            else _message(m, rendering)
+            for m in request.messages
+        ]
         return compose(
             "messages",
-            [_message(message, rendering) for message in request.messages],
+            history,
             {**fields, "model": self._settings.served_as, **self._streaming},
             system_message=system if request.instructions else None,
             tool_fields={"tools": self._tools(request.tools)} if request.tools else None,
@@ -214,9 +228,7 @@ def _message(message: Message, rendering: Rendering) -> dict[str, Any]:
     if isinstance(first, ToolResult):
         return {"role": "tool", "tool_call_id": first.call_id, "content": first.text}
     encoded: dict[str, Any] = {"role": message.role}
-    if len(parts) == 1 and isinstance(first, Text):
-        encoded["content"] = first.text
-    elif any(isinstance(part, Image | File | Foreign) for part in parts):
+    if any(isinstance(part, Image | File | Foreign) for part in parts):
         encoded["content"] = [_content(part) for part in parts]
     else:  # Many chat templates take a string only.
         encoded["content"] = message.text

@@ -11,6 +11,7 @@ from cachetools import LRUCache, cached
 from msgspec import Raw
 
 from hermes_gw.core.nesting import MAX_DEPTH, nested_deeper
+from hermes_gw.core.recent import Recent
 from hermes_gw.core.tools import ToolSpec
 from hermes_gw.models.errors import ModelError
 
@@ -46,16 +47,14 @@ class EncodedTools:
 
     def __init__(self, encode: Callable[[ToolSpec], Any]) -> None:
         self._encode = encode
-        self._made: dict[int, tuple[Sequence[ToolSpec], Raw]] = {}
+        self._made: Recent[int, tuple[Sequence[ToolSpec], Raw]] = Recent(_MAX_KEPT)
 
     def __call__(self, tools: Sequence[ToolSpec]) -> Raw:
         if made := self._made.get(id(tools)):
             return made[1]
         encoded = Raw(msgspec.json.encode([self._encode(tool) for tool in tools]))
         if isinstance(tools, tuple) and len(encoded) < _MAX_KEPT_BYTES:
-            if len(self._made) >= _MAX_KEPT:
-                self._made.clear()
-            self._made[id(tools)] = tools, encoded  # Holding the tuple keeps its id from being used again.
+            self._made.keep(id(tools), (tools, encoded))  # Holding the tuple keeps its id from being used again.
         return encoded
 
 

@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from msgspec import Struct
 
 from hermes_gw.core.tools import ToolError
-from hermes_gw.store.workspace import Workspace
+from hermes_gw.store.workspace import Workspace, normal
 from hermes_gw.tools.contract import Definition, ToolContext
 
 T = TypeVar("T")
@@ -24,6 +25,16 @@ class FunctionTool(Struct, frozen=True):
         if self.unavailable:
             raise ToolError(f"{self.definition.name} is not available: {self.unavailable}")
         return await self.function(context, arguments)
+
+
+class OnPath(Definition, frozen=True):
+    """Of a tool whose `path` names a file in the workspace."""
+
+    def canonical(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        given = Definition.canonical(self, arguments)
+        with suppress(ToolError):  # The tool refuses a bad one.
+            return given | {"path": normal(given["path"])} if isinstance(given.get("path"), str) else given
+        return given
 
 
 def schema(required: dict[str, Any], optional: dict[str, Any] | None = None) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from typing import Any
 
 from hermes_gw.core.sandbox import Program, Sandbox
 from hermes_gw.tools.builtin.base import TEXT, FunctionTool, schema
-from hermes_gw.tools.builtin.programs import above, output_of
+from hermes_gw.tools.builtin.programs import above_sandbox, output_of
 from hermes_gw.tools.contract import Definition, Tool, ToolContext
 
 
@@ -19,6 +19,6 @@ def run_code(sandbox: Sandbox, timeout: float | None) -> Tool:
         tags=("python", "shell", "node", "calculate"),
         input_schema=schema({"language": TEXT | {"enum": list(sandbox.languages) or ["python"]}, "code": TEXT}),
         permissions=("code",),
-        timeout=above(timeout),
+        timeout=above_sandbox(timeout),
     )
     return FunctionTool(definition, run, uses_workspace=True, unavailable=sandbox.unavailable)

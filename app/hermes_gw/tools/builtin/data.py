@@ -6,9 +6,9 @@ from hermes_gw.core.sandbox import Sandbox
 from hermes_gw.core.tools import ToolError
 from hermes_gw.core.units import Size
 from hermes_gw.store.workspace import Workspace, normal
-from hermes_gw.tools.builtin.base import TEXT, FunctionTool, in_thread, schema, workspace_of
-from hermes_gw.tools.builtin.programs import above, answer_of, lacks
-from hermes_gw.tools.contract import Definition, Tool, ToolContext
+from hermes_gw.tools.builtin.base import TEXT, FunctionTool, OnPath, in_thread, schema, workspace_of
+from hermes_gw.tools.builtin.programs import above_sandbox, answer_of, lacks
+from hermes_gw.tools.contract import Tool, ToolContext
 
 _MODULES = ("options", "numbers", "dates", "columns", "layout", "records", "totals", "table", "query")
 _SETTLING = {
@@ -34,7 +34,7 @@ def analyze_data(sandbox: Sandbox, timeout: float | None, limit: Size) -> Tool:
         options = {name: arguments[name] for name in _SETTLING if arguments.get(name) not in (None, "")}
         return await answer_of(sandbox, _MODULES, {"path": path, "sql": arguments["sql"], "options": options}, context)
 
-    definition = Definition(
+    definition = OnPath(
         name="analyze_data",
         description="Run a SQLite SELECT on a workspace CSV, TSV or JSON file, as table `data`. "
         "Give other arguments only if an error asks.",
@@ -42,6 +42,6 @@ def analyze_data(sandbox: Sandbox, timeout: float | None, limit: Size) -> Tool:
         tags=("csv", "json", "sql", "table"),
         input_schema=schema({"path": TEXT, "sql": TEXT}, _SETTLING),
         permissions=("database",),
-        timeout=above(timeout),
+        timeout=above_sandbox(timeout),
     )
     return FunctionTool(definition, run, uses_workspace=True, unavailable=lacks(sandbox, "python"))

@@ -9,8 +9,8 @@ from typing import Any
 
 from hermes_gw.core.tools import ToolError
 from hermes_gw.store.workspace import Workspace, normal
-from hermes_gw.tools.builtin.base import TEXT, FunctionTool, in_thread, schema, workspace_of
-from hermes_gw.tools.contract import Definition, Tool, ToolContext
+from hermes_gw.tools.builtin.base import TEXT, FunctionTool, OnPath, in_thread, schema, workspace_of
+from hermes_gw.tools.contract import Tool, ToolContext
 
 MAX_LISTED = 1000
 _SKIP_AT_ONCE = 1 << 20
@@ -55,7 +55,7 @@ def _tool(
     async def run(context: ToolContext, arguments: dict[str, Any]) -> Any:
         return await in_thread(work, workspace_of(context), arguments)
 
-    definition = Definition(
+    definition = OnPath(
         name=name, description=description, category="files", input_schema=input_schema, permissions=("files",)
     )
     return FunctionTool(definition, run, uses_workspace=True)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -65,6 +66,16 @@ def _result(request: Request, reply: Reply) -> dict[str, Any]:
     return result | {"body": text}
 
 
+class _OnRequest(Definition, frozen=True):
+    def canonical(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        given = Definition.canonical(self, arguments)
+        if isinstance(given.get("method"), str) and isinstance(given.get("url"), str):
+            given["method"] = given["method"].upper()
+            with suppress(ValueError):  # The tool refuses a bad one.
+                given["url"] = str(URL(given["url"].strip()).with_fragment(None))
+        return given
+
+
 def http_request(settings: ToolsSettings, client: Client) -> Tool:
     hosts = settings.allowed_hosts
     fetcher = Fetcher(client, Allowlist(hosts), settings.http.max_response, settings.http.timeout)
@@ -74,7 +85,7 @@ def http_request(settings: ToolsSettings, client: Client) -> Tool:
         return _result(request, await fetcher.fetch(request))
 
     shown = ", ".join(hosts[:_HOSTS_SHOWN]) + (", ..." if hosts[_HOSTS_SHOWN:] else "")
-    definition = Definition(
+    definition = _OnRequest(
         name="http_request",
         description=f"Send an HTTP request. Allowed hosts: {shown}",
         category="web",

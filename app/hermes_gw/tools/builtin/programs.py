@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from hermes_gw.core.nesting import MAX_DEPTH, nested_deeper
-from hermes_gw.core.sandbox import Language, Outcome, Program, Sandbox
+from hermes_gw.core.sandbox import LONGEST_WAIT, Language, Outcome, Program, Sandbox
 from hermes_gw.core.tools import ToolError
 from hermes_gw.core.units import Duration
 from hermes_gw.tools.builtin.base import workspace_of
@@ -25,9 +25,14 @@ class _Answer(msgspec.Struct):
     error: str | None = None
 
 
-def above(timeout: float | None) -> Duration | None:
+def above(timeout: float | None) -> Duration:
     """The gate's limit for a tool with its own: the tool's must come first, as it can say more."""
-    return None if timeout is None else Duration(timeout + _GRACE)
+    return Duration(0 if timeout is None else timeout + _GRACE)
+
+
+def above_sandbox(timeout: float | None) -> Duration:
+    """The wait for a free sandbox must not be taken from the program's own time."""
+    return above(None if timeout is None else timeout + LONGEST_WAIT)
 
 
 def lacks(sandbox: Sandbox, language: Language) -> str | None:

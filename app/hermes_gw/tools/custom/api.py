@@ -16,10 +16,10 @@ from hermes_gw.telemetry.redaction import MASK, Redactor
 from hermes_gw.tools.builtin.base import FunctionTool
 from hermes_gw.tools.builtin.programs import above
 from hermes_gw.tools.builtin.replies import check_status, decoded, redactor_of
-from hermes_gw.tools.contract import Tool, ToolContext
+from hermes_gw.tools.contract import Tool, ToolContext, with_defaults
 from hermes_gw.tools.custom.requests import RequestTemplate
 from hermes_gw.tools.custom.settings import HttpApi
-from hermes_gw.tools.custom.templates import SECRETS, check_arguments, with_defaults
+from hermes_gw.tools.custom.templates import SECRETS, check_arguments
 from hermes_gw.tools.settings import ToolsSettings
 
 _WHO = "The service"

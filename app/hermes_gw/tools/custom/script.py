@@ -7,10 +7,9 @@ from msgspec import structs
 
 from hermes_gw.core.sandbox import Sandbox
 from hermes_gw.tools.builtin.base import FunctionTool
-from hermes_gw.tools.builtin.programs import above, answer_of, lacks
-from hermes_gw.tools.contract import Tool, ToolContext
+from hermes_gw.tools.builtin.programs import above_sandbox, answer_of, lacks
+from hermes_gw.tools.contract import Tool, ToolContext, with_defaults
 from hermes_gw.tools.custom.settings import PythonScript
-from hermes_gw.tools.custom.templates import with_defaults
 
 
 def script_tool(definition: PythonScript, sandbox: Sandbox, timeout: float | None) -> Tool:
@@ -27,5 +26,5 @@ def script_tool(definition: PythonScript, sandbox: Sandbox, timeout: float | Non
         request = {"script": definition.script, "arguments": with_defaults(arguments, definition.input_schema)}
         return await answer_of(sandbox, ["script"], request, context, definition.timeout)
 
-    limited = structs.replace(definition, timeout=above(definition.timeout or timeout))
+    limited = structs.replace(definition, timeout=above_sandbox(definition.timeout or timeout))
     return FunctionTool(limited, run, uses_workspace=True, unavailable=lacks(sandbox, "python"))

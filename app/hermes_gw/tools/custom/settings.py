@@ -20,6 +20,9 @@ class PythonScript(Definition, frozen=True, kw_only=True, tag_field="type", tag=
 class Shell(Definition, frozen=True, kw_only=True, tag_field="type", tag="shell"):
     command: str
 
+    def went_well(self, result: Any) -> bool:
+        return not (isinstance(result, dict) and result.get("exit_code"))
+
 
 class HttpApi(Definition, frozen=True, kw_only=True, tag_field="type", tag="http_api"):
     url: str

@@ -8,11 +8,11 @@ from msgspec import structs
 from hermes_gw.core.sandbox import Program, Sandbox
 from hermes_gw.core.tools import ToolError
 from hermes_gw.tools.builtin.base import FunctionTool
-from hermes_gw.tools.builtin.programs import above, lacks, output_of
-from hermes_gw.tools.contract import Tool, ToolContext
+from hermes_gw.tools.builtin.programs import above_sandbox, lacks, output_of
+from hermes_gw.tools.contract import Tool, ToolContext, with_defaults
 from hermes_gw.tools.custom.quoting import HOLE, Place, places
 from hermes_gw.tools.custom.settings import Shell
-from hermes_gw.tools.custom.templates import MISSING, Reference, Template, as_text, check_arguments, with_defaults
+from hermes_gw.tools.custom.templates import MISSING, Reference, Template, as_text, check_arguments
 
 MAX_VALUE_BYTES = 100_000
 """Linux passes no more than 128 KB in one variable."""
@@ -69,5 +69,5 @@ def shell_tool(definition: Shell, sandbox: Sandbox, timeout: float | None) -> To
         program = Program("shell", code, environment=environment, timeout=definition.timeout)
         return await output_of(sandbox, program, context)
 
-    limited = structs.replace(definition, timeout=above(definition.timeout or timeout))
+    limited = structs.replace(definition, timeout=above_sandbox(definition.timeout or timeout))
     return FunctionTool(limited, run, uses_workspace=True, unavailable=lacks(sandbox, "shell"))

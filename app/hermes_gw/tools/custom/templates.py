@@ -111,10 +111,3 @@ def check_arguments(references: Iterable[Reference], schema: dict[str, Any]) -> 
     for reference in references:
         if not reference.is_secret and reference.path[0] not in schema.get("properties", reference.path):
             raise ValueError(f"`{reference.path[0]}` is not one of the `properties` of `input_schema`")
-
-
-def with_defaults(arguments: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
-    properties = schema.get("properties", {}).items()
-    return {
-        name: rule["default"] for name, rule in properties if isinstance(rule, dict) and "default" in rule
-    } | arguments

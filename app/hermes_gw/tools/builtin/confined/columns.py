@@ -9,10 +9,9 @@ from functools import lru_cache
 from typing import Any
 
 from hermes_gw.tools.builtin.confined.dates import ORDERS, from_count, readings
-from hermes_gw.tools.builtin.confined.numbers import MARKS, is_code, is_plain, number, unit_of, usual
+from hermes_gw.tools.builtin.confined.numbers import MARKS, NO_VALUE, is_code, is_plain, number, unit_of, usual
 
 # Among numbers or dates, these mean that there is no value. Among texts they are texts: NA is Namibia.
-_NO_VALUE = re.compile(r"[-–—?.]+|n[./]?a\.?|#n/a|#nv|nan|null|none|nil|\\n|k\.a\.", re.IGNORECASE)
 _TRUTH = {"true": 1, "false": 0, "wahr": 1, "falsch": 0, "vrai": 1, "faux": 0}
 _DATE_NAME = re.compile(r"(.*[ _])?(date|datum|fecha)|date of .*|.*日期", re.IGNORECASE)
 _SURELY_TEXT = 5000
@@ -79,7 +78,7 @@ class Column:
             if isinstance(cell, str):
                 if (known and known(cell)) or (integers and is_plain(cell)):
                     self.numbers.cells += count
-                elif (text := cell.strip()) and not _NO_VALUE.fullmatch(text):
+                elif (text := cell.strip()) and not NO_VALUE.fullmatch(text):
                     self._see(text, count)
             elif cell is not None:
                 self.numbers.cells += count
@@ -175,7 +174,7 @@ class Column:
             value = self._day(text)
         else:
             value = _TRUTH.get(text.lower())
-        if value is None and not _NO_VALUE.fullmatch(text):
+        if value is None and not NO_VALUE.fullmatch(text):
             self.stray = self.stray or text
             return text
         return value

@@ -11,7 +11,7 @@ from itertools import islice
 from typing import NamedTuple, TextIO
 
 from hermes_gw.tools.builtin.confined.dates import readings
-from hermes_gw.tools.builtin.confined.numbers import UNIT, is_number
+from hermes_gw.tools.builtin.confined.numbers import NO_VALUE, UNIT, is_number
 from hermes_gw.tools.builtin.confined.options import Options, Refusal
 
 _SAMPLE = 200
@@ -19,6 +19,7 @@ _SAMPLE = 200
 _DELIMITERS = "\t;|,"
 _NO_DELIMITER = "\x1f"
 _DECLARATION = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+_WORD = re.compile(r"[^\W\d_]")
 _UNIT_CELL = re.compile(rf"|-|{UNIT}|%|\[[^\d]{{1,12}}\]|\([^\d]{{1,12}}\)|[kcm]m|[km]g|ml|ms|kWh?|pcs|°[CF]|m[²³]")
 _YEAR = re.compile(r"(19|20)\d\d")
 
@@ -116,7 +117,7 @@ def _header(sample: list[Row]) -> Row:
     for index, row in enumerate(wide[:-1]):
         below = wide[index + 1]
         labelled = row.cells[0].rstrip().endswith(":") and not row.cells[1].rstrip().endswith(":")
-        set_apart = below.after_gap and _has_value(row)
+        set_apart = below.after_gap and (_has_value(row) or _names_columns(below, wide[index + 2 :]))
         narrow = len(row.cells) < width and (row.written < width or _filled(row) * 2 <= filled)
         # Merged cells above the real header leave gaps between their names.
         merged = _filled(row) < width and any(map(_has_value, wide[index + 2 : index + 3]))
@@ -124,6 +125,14 @@ def _header(sample: list[Row]) -> Row:
         if not (labelled or (not _has_value(below) and (set_apart or (fuller_below and (narrow or merged))))):
             return row
     return wide[-1] if len(wide) == 1 or not _has_value(wide[-1]) else first
+
+
+def _names_columns(row: Row, below: list[Row]) -> bool:
+    """Whether it is all words, and one of them stands above a column of nothing but numbers or dates."""
+    if len(below) < 2 or _is_units(row) or not all(_WORD.search(cell) and not _is_value(cell) for cell in row.cells):
+        return False
+    columns = zip(row.cells, *(other.cells for other in below[:20]), strict=False)
+    return any(not NO_VALUE.fullmatch(name.strip()) and all(map(_is_value, cells)) for name, *cells in columns)
 
 
 def _is_units(row: Row) -> bool:
@@ -147,7 +156,7 @@ class Sheet:
         else:
             self._header = sample[0] if given else _header(sample)
         if given is None:
-            self._check_header(sample[0])
+            self._check_header(sample[0], [row for row in sample if row.line > self._header.line])
         body = [self._header, *(row for row in sample if row.line > self._header.line and not _is_comment(row))]
         self._start = self._header.line
         if given != 0 and len(body) > 2 and _is_units(body[1]) and _has_value(body[2]):
@@ -158,7 +167,7 @@ class Sheet:
         self._end = max(self._end, 1)
         self.names = (self._header.cells + [""] * self._end)[: self._end]
 
-    def _check_header(self, first: Row) -> None:
+    def _check_header(self, first: Row, below: list[Row]) -> None:
         cells = [cell.strip() for cell in self._header.cells if cell.strip()]
         values = [cell for cell in cells if _is_value(cell)]
         periods = all(_YEAR.fullmatch(cell) for cell in values) or all(readings(cell) for cell in values)
@@ -166,6 +175,11 @@ class Sheet:
             raise Refusal(
                 f"Line {self._header.line} holds the value {values[0]!r}, so it may be data and not the header. "
                 "Give the header's line as `header_line`, or 0 if the file has none."
+            )
+        if below and len(cells) > 1 and below[0].cells != self._header.cells and _names_columns(below[0], below[1:]):
+            raise Refusal(
+                f"Line {self._header.line} may be a title, and line {below[0].line} the header. "
+                "Give the header's line as `header_line`."
             )
         if self._header is not first:
             self.notes.append(f"Line {self._header.line} is the header; the lines above it were left out.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 
+NO_VALUE = re.compile(r"[-–—?.]+|n[./]?a\.?|#n/a|#nv|nan|null|none|nil|\\n|k\.a\.", re.IGNORECASE)
 UNIT = r"(?:[A-Z]{0,2}[$€£¥￥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CNY|RMB|INR|CAD|AUD|SEK|NOK|DKK|PLN|Fr\.|kr\.?|zł|Kč|元|円)"
 _SHAPE = re.compile(
     rf"(?P<open>\()?(?P<sign>[-+])?(?:(?P<before>{UNIT}) ?)?(?P<inner>[-+(])?"
