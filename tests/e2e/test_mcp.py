@@ -1,7 +1,9 @@
 """MCP in both directions, through the executable."""
 
+import asyncio
 import json
 import signal
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,9 +12,10 @@ from tests.fakes.mcp_client import official_client
 from tests.fakes.mcp_http import HttpPeer
 from tests.fakes.mcp_server import program
 from tests.fakes.model import Say
+from tests.harness import Caller, new_http
 from tests.models.local.processes import gone, until
-from tests.tools.mcp.probes import has_the_sdk
-from tests.tools.mcp.published import everything, time_server
+from tests.tools.mcp.probes import failure, has_the_sdk, names, note, result
+from tests.tools.mcp.published import Relayed, everything, time_server
 
 
 @pytest.mark.parametrize("libraries", [None, "/opt/own/lib"])
@@ -67,3 +70,49 @@ async def test_commands_call_and_list_a_server_s_tools_with_no_gateway_running(e
     place = ("--config", config, "--data-dir", tmp_path / "data")
     assert json.loads(json.loads(await run(executable, "tools", "call", "mcp_docs_echo", *place)))["tool"] == "echo"
     assert len(json.loads(await run(executable, "tools", "list", "--tag", "docs", "--json", *place))["items"]) == 10
+
+
+@pytest.fixture
+def serve(launch, resources):
+    async def start(server):
+        gateway = await launch(config={"mcp_servers": [server]})
+        site = SimpleNamespace(url=gateway.url, http=await resources.enter_async_context(new_http()))
+        site.admin = Caller(site, gateway.key)
+        return site
+
+    return start
+
+
+async def test_the_python_time_server(serve):
+    site = await serve(time_server())
+    assert await names(site.admin) == {"mcp_time_get_current_time", "mcp_time_convert_time"}
+    zones = {"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"}
+    assert "T21:00:00+09:00" in str(await result(site.admin, "mcp_time_convert_time", **zones))
+    assert "Mars" in await failure(site.admin, "mcp_time_get_current_time", timezone="Mars/Olympus")
+
+
+@pytest.mark.parametrize(("mode", "path"), [("stdio", None), ("streamableHttp", "mcp"), ("sse", "sse")])
+async def test_the_everything_server(serve, resources, tmp_path_factory, mode, path):
+    entry = everything()
+    if path:
+        await (server := Relayed(mode, tmp_path_factory.mktemp("node"))).start()
+        resources.push_async_callback(server.stop)
+        listener = await resources.enter_async_context(await asyncio.start_server(server.relay, "127.0.0.1", 0))
+        url = f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}/{path}"
+        entry = {"id": "all", "transport": "sse" if path == "sse" else "http", "url": url}
+    site = await serve(entry)
+    us = site.admin
+    assert await result(us, "mcp_all_echo", message="你好") == "Echo: 你好"
+    assert "`a`" in (await us.call("mcp_all_get-sum", {"a": "one", "b": 2})).error(400)["message"]
+    assert "temperature" in await result(us, "mcp_all_get-structured-content", location="Chicago")
+    assert (await result(us, "mcp_all_get-tiny-image"))["files"][0]["path"].endswith(".png")
+    listed = await result(us, "mcp_all_list_resources")
+    assert listed["templates"] and "#" in await result(us, "mcp_all_read_resource", uri=listed["resources"][0]["uri"])
+    assert "args-prompt" in [prompt["name"] for prompt in (await result(us, "mcp_all_list_prompts"))["prompts"]]
+    filled = await result(us, "mcp_all_get_prompt", name="args-prompt", arguments={"city": "Oslo"})
+    assert "Oslo" in filled["messages"][0]["content"]
+    assert (await note(site, "all")).startswith("connected")
+    if path:
+        await server.stop()
+        await server.start()
+        assert "is 5" in await result(us, "mcp_all_get-sum", a=2, b=3)

@@ -1,6 +1,5 @@
 """What a stdio server is given, what it cannot reach, and that nothing of it is left."""
 
-import json
 import os
 import shlex
 import signal
@@ -10,7 +9,7 @@ import psutil
 import pytest
 
 from hermes_gw.sandbox import service
-from tests.e2e.gateway import Gateway, run
+from tests.e2e.gateway import Gateway
 from tests.fakes.mcp_server import program
 from tests.harness import until
 from tests.models.local.processes import gone
@@ -113,10 +112,3 @@ async def test_the_first_server_brings_the_sdk_and_dies_with_a_gateway_that_is_k
         await until(lambda: all(map(gone, family)))
     finally:
         await gateway.close()
-
-
-async def test_commands_start_servers_when_they_need_them_with_no_gateway_running(tmp_path):
-    (config := tmp_path / "config.yaml").write_text(json.dumps({"mcp_servers": [program() | {"start_wait": "0s"}]}))
-    place = ("--config", config, "--data-dir", tmp_path / "data")
-    told = await run(*HERMES, "tools", "call", "mcp_docs_echo", '{"n": 1}', *place)
-    assert json.loads(json.loads(told)) == {"tool": "echo", "arguments": {"n": 1}} and not processes_in(tmp_path)
