@@ -86,6 +86,7 @@ async def list_versions(
 ) -> Page[VersionView]:
     """Every version of every tool, with its state, health and statistics."""
     registry, skip = request.gateway.toolbox.registry, position(cursor)
+    await registry.ready()
     found = [version for version in registry.all() if matches(version.definition, name, tag)][skip : skip + limit + 1]
     return page([_view(registry, version) for version in found], limit, lambda view: skip + limit)
 

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from functools import cache
-from typing import Any, Protocol, cast
+from typing import Any
 
 from litestar import Litestar, Request, Response, get
 from litestar.exceptions import HTTPException, ValidationException
@@ -14,13 +14,6 @@ from hermes_gw.api.description import describe
 from hermes_gw.api.openai import routes as openai
 from hermes_gw.api.requests import ANY_KEY, ApiRequest, Site, error_body, guard, site_of
 from hermes_gw.core.errors import BadInput, GatewayError, NotFound, restored
-
-# These wait a little for an MCP server that is just starting, so that a first request does not miss its tools.
-_USING_TOOLS = ("/api/chat", "/v1/chat/", "/api/ws", "/api/tools", "/api/admin/tools", "/mcp")
-
-
-class _StartsTools(Protocol):
-    async def tools_ready(self) -> None: ...
 
 
 @cache
@@ -108,13 +101,11 @@ def _app() -> Litestar:
 
 def applications(site: Site) -> tuple[ASGIApp, ASGIApp]:
     """For the network, and for the admin socket, whose caller needs no key."""
-    app, control = _app(), cast(_StartsTools, site.control)
+    app = _app()
 
     def entrance(**marks: object) -> ASGIApp:
         async def enter(scope: Scope, receive: Receive, send: Send) -> None:
             scope.update(marks)  # type: ignore[typeddict-item]
-            if scope["path"].startswith(_USING_TOOLS):
-                await control.tools_ready()
             await app(scope, receive, send)
 
         return enter

@@ -57,7 +57,7 @@ def own_gateway(place: Place, *, chats: bool) -> Iterator[Path]:
                 await assembly.ensure_admin_key()
             assembly.apply(replace(configuration, observability=_QUIET))
             if chats:  # A new turn waits behind the unfinished ones of its session.
-                await assembly.recover()
+                await assembly.gateway.lanes.recover()
             listener = stack.enter_context(listen_privately(folder / ADMIN_SOCKET))
             app = applications(Site(assembly.gateway, assembly, assembly.audit))[1]
             await stack.enter_async_context(serving(app, listener, configuration.server))

@@ -49,7 +49,7 @@ def tools() -> None:
 @common
 def list_tools(place: Place, name: str | None, tag: str | None, as_json: bool) -> None:
     """List every version of every tool."""
-    with admin(place) as client:
+    with admin(place, creates=True) as client:
         print_listing(client.items(_TOOLS, name=name, tag=tag), _COLUMNS, as_json, "There are no such tools.")
 
 

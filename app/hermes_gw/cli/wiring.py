@@ -121,6 +121,7 @@ class Assembly:
         gateway.toolbox.registry.configure(configuration.tools, *tools)
         confining = configuration.sandbox
         shield = (configuration.private_files, confining.namespaces, confining.landlock, confining.landlock_abi)
+        gateway.toolbox.registry.starting = self._tools_ready if configuration.mcp_servers else None
         self.mcp.configure(configuration.mcp_servers, configuration.outbound, shield)
         gateway.users.configure(Roles(configuration.roles))
         gateway.sessions.configure(configuration.session)
@@ -163,15 +164,9 @@ class Assembly:
             self.mcp.notes() | broken
         )
 
-    async def tools_ready(self) -> None:
+    async def _tools_ready(self) -> None:
         """A command's own process starts the MCP servers only now, and has no later request that could find them."""
         await self.mcp.ready(patient=self.address is None)
-
-    async def recover(self) -> int:
-        """A turn that is resumed goes on at once, perhaps with the call of an MCP tool, which must be there by then."""
-        if await self.gateway.journal.query("SELECT 1 FROM turns WHERE open LIMIT 1"):
-            await self.mcp.ready()
-        return await self.gateway.lanes.recover()
 
     async def _expire_audit(self) -> None:
         if retention := self.gateway.toolbox.registry.settings.audit_retention:
@@ -190,7 +185,7 @@ class Assembly:
         gateway.catalog.warm_up()
         self.sandbox.warm_up()
         self.mcp.start()
-        if resumed := await self.recover():
+        if resumed := await gateway.lanes.recover():
             gateway.log.info("recovering", turns=resumed)
         self._housekeeping = asyncio.create_task(gateway.housekeeping.run())
 

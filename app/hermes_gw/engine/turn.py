@@ -140,6 +140,9 @@ class TurnRun:
             together = asyncio.gather(*unprepared)
             with job.live:
                 await together
+        if self._toolbox.registry.starting and job.agent.tools:
+            with job.live:
+                await self._toolbox.registry.ready()
         self._offer_tools(models)
         if job.options.constraints is None and router.is_fixed(hint) and not job.turn.accepted.degraded:
             return router.choose(Need(hint, among=among))

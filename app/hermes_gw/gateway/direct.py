@@ -48,6 +48,7 @@ class DirectCalls:
     ) -> tuple[Result, Request]:
         sessions, toolbox = self._sessions, self._toolbox
         session = await (sessions.owned(identity, session_id) if session_id else self._own_session(identity, channel))
+        await toolbox.registry.ready()
         payer = e.Payer(session.created.user, "", channel)
         tool = toolbox.registry.resolve(name, identity.user, session.id)
         request = Request(session, ids.trace_id(sessions.clock()), payer, identity, "user", name, arguments, tool)

@@ -26,41 +26,17 @@ _ADD = "INSERT OR REPLACE INTO audit VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
 _PAGE = 500
 
 
+def _call(event: e.ToolStarted | e.ToolFinished, outcome: str, duration_ms: int | None) -> tuple[Any, ...]:
+    return "tool", event.payer.user, event.tool, event.version, outcome, duration_ms, event.source, event.turn
+
+
 def _apply(record: Record[Any]) -> Iterator[Statement]:
     event, place = record.event, (record.stream, record.version, record.at)
     match event:
         case e.ToolStarted():
-            yield (
-                _ADD,
-                (
-                    *place,
-                    "tool",
-                    event.payer.user,
-                    event.tool,
-                    event.version,
-                    "started",
-                    None,
-                    event.source,
-                    event.turn,
-                    None,
-                ),
-            )
+            yield _ADD, (*place, *_call(event, "started", None), None)
         case e.ToolFinished(started=0):
-            yield (
-                _ADD,
-                (
-                    *place,
-                    "tool",
-                    event.payer.user,
-                    event.tool,
-                    event.version,
-                    event.outcome,
-                    0,
-                    event.source,
-                    event.turn,
-                    record.version,
-                ),
-            )
+            yield _ADD, (*place, *_call(event, event.outcome, 0), record.version)
         case e.ToolFinished():
             sql = "UPDATE audit SET outcome = ?, duration_ms = ?, finished = ? WHERE stream = ? AND version = ?"
             yield sql, (event.outcome, event.duration_ms, record.version, record.stream, event.started)

@@ -5,7 +5,7 @@ A change replaces what `resolve` returns and touches no version, so a running ca
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Literal
 
 import semver
@@ -47,6 +47,8 @@ class Registry:
         self.settings = ToolsSettings()
         self.broken: dict[str, str] = {}
         """Registered tools that the present configuration cannot build, and why."""
+        self.starting: Callable[[], Awaitable[None]] | None = None
+        """Waits a little for sources that are just starting, if there can be any."""
         self._journal = journal
         self._clock = clock
         self._build: Build | None = None
@@ -114,6 +116,11 @@ class Registry:
             if history.rollout and (candidate := known.get(history.rollout.version)) not in (None, self._stable[name]):
                 assert candidate is not None
                 self._rollouts[name] = history.rollout, candidate
+
+    async def ready(self) -> None:
+        """So that a first request does not miss the tools of a server that is just starting."""
+        if self.starting is not None:
+            await self.starting()
 
     def resolve(self, name: str, user: str, session_id: str) -> Version | None:
         if (rollout := self._rollouts.get(name)) and reaches(rollout[0], user, session_id):

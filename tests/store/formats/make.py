@@ -1,0 +1,94 @@
+"""Writes a data directory of the present format, with what it must show: python -m tests.store.formats.make
+
+Run it once for each new format. The files of a released format are never made again.
+"""
+
+import asyncio
+import json
+import tarfile
+import tempfile
+from pathlib import Path
+
+from hermes_gw.store.migrations import MIGRATIONS
+from tests.fakes.model import FakeModel, Say
+from tests.fakes.summaries import with_summaries
+from tests.fakes.tools import Tools
+from tests.harness import UNLIMITED, Site, new_http, until
+
+HERE = Path(__file__).parent
+
+
+def configuration(model):
+    return {
+        "models": [{"name": "main", "url": model.url, "context_window": 2000, "price": {"input": 1, "output": 2}}],
+        "agents": [{"name": "default", "tools": ["lookup", "slow", "write_file"]}],
+        "roles": {"user": {"tools": {"slow": "ask"}}},
+        "quota": UNLIMITED,
+        "sandbox": {"pool": 0},
+    }
+
+
+async def shown(site, user, paths):
+    """Each route's reply; an admin's routes as the admin."""
+    replies = {path: await (site.admin if "/admin/" in path else user).get(path) for path in paths}
+    assert {reply.status for reply in replies.values()} == {200}
+    return {path: reply.text if "/files/" in path else reply.json for path, reply in replies.items()}
+
+
+async def use(site, model):
+    ann = await site.user("ann", personal=True)
+    await site.user("gone")
+    await site.admin.request("PATCH", "/api/admin/users", {"name": "gone", "roles": ["monitor"], "disabled": True})
+    model.script(
+        Say(calls=[("write_file", {"path": "a.txt", "text": "café"}), ("lookup", {})], reasoning="hm", signature="s")
+    )
+    files = [{"media_type": "image/png", "data": "AAAA"}, {"name": "n.txt", "media_type": "text/plain", "data": "aGk="}]
+    first = await ann.chat("你好", attachments=files)
+    cold = first["session_id"]
+    for n in range(6):
+        await ann.chat(f"The code of S{n} is {n}. " + "word " * 200, cold)
+        await site.idle()
+    fork = (await ann.post(f"/api/sessions/{cold}/fork")).ok
+    await ann.post(f"/api/sessions/{fork['id']}/share", {"message_ids": [fork["messages"][-1]["id"]]})
+    await ann.request("DELETE", f"/api/sessions/{(await ann.chat('to be erased'))['session_id']}")
+    await site.pass_time(days=8)
+    await ann.post(f"/api/sessions/{fork['id']}/rollback", {"version": 1})
+    await ann.post(f"/api/sessions/{fork['id']}/rollback", {"version": 2})
+    await ann.request("PATCH", f"/api/sessions/{fork['id']}", {"tags": ["kept"], "important": True})
+    await ann.complete("a call", headers={"Idempotency-Key": "k"})
+    await ann.complete("a named one", headers={"X-Session-Id": "name"})
+    for version in ("1.0.0", "1.1.0"):
+        await site.admin.post("/api/admin/tools", {"name": "t", "type": "shell", "command": "true", "version": version})
+    await site.admin.post("/api/admin/tools/t/rollout", {"version": "1.1.0", "percent": 10})
+    model.script(Say(calls=[("slow", {})]))
+    parked = await ann.begin("needs approval")
+    await ann.begin("waits behind it", parked)
+    await until(lambda: site.gateway.journal.lookup("SELECT 1 FROM approvals"))
+    ids = [item["id"] for item in (await ann.get("/api/sessions")).ok["items"] if item["id"] != parked]
+    paths = [f"/api/sessions/{id}{more}" for id in ids for more in ("", "/changes", "/files")]
+    paths += [
+        f"/api/sessions/{cold}?version={first['version']}",
+        f"/api/sessions/{fork['id']}/files/a.txt",
+        "/api/approvals",
+    ]
+    paths += [f"/api/admin/{more}" for more in ("users", "keys", "cost", "audit?kind=tool", f"replay/sessions/{cold}")]
+    return {"now": site.clock(), "key": ann.key, "parked": parked, "shown": await shown(site, ann, paths)}
+
+
+async def main():
+    with tempfile.TemporaryDirectory() as folder:
+        async with FakeModel() as model, new_http() as http:
+            model.default = with_summaries()
+            site = Site(Path(folder), http, Tools())
+            site.write(configuration(model))
+            expected = await use(await site.start(), model)
+            await site.stop()
+        with tarfile.open(HERE / f"{len(MIGRATIONS)}.tar.xz", "x:xz") as archive:
+            for name in ("hermes.db", "admin.key", "blobs"):
+                archive.add(site.place.data_dir / name, f"data/{name}")
+            (path := Path(folder) / "expected.json").write_text(json.dumps(expected))
+            archive.add(path, path.name)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())
