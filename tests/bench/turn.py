@@ -13,7 +13,8 @@ import uvloop
 
 from tests.bench.rig import Connection, model_and_gateway, print_table, started
 
-CONNECTIONS, USERS, TURNS, SESSIONS_PER_ROUND, ROUNDS = 32, 2000, 10, 480, 7
+CONNECTIONS, USERS, TURNS, SESSIONS_PER_ROUND, ROUNDS = 32, 2000, 10, 160, 25
+WARM_UP = 3
 MESSAGE = "Could you remind me when the quarterly report is due, and which form I said I prefer?"
 
 
@@ -63,7 +64,9 @@ async def run(proxy, gateway):
 
         return turn
 
-    rounds = [(await measure(proxy, proxied), await measure(gateway, stored)) for _ in range(1 + ROUNDS)][1:]
+    rounds = [(await measure(proxy, proxied), await measure(gateway, stored)) for _ in range(WARM_UP + ROUNDS)][
+        WARM_UP:
+    ]
     rounds.sort(key=lambda pair: pair[1][0] / pair[0][0])
     bare, ours = rounds[ROUNDS // 2]
     rows = [
@@ -73,7 +76,8 @@ async def run(proxy, gateway):
     print_table(
         "One turn at 32 connections (target: at most 3×)", ["", "CPU µs", "ratio", "turns/s", "p50 ms", "p99 ms"], rows
     )
-    print("  Ratio in each round:", " ".join(f"{ours[0] / bare[0]:.2f}" for bare, ours in rounds))
+    low, _, high = quantiles(ours[0] / bare[0] for bare, ours in rounds)
+    print(f"  In half of the {ROUNDS} rounds the ratio lay between {low:.2f} and {high:.2f}.")
 
 
 if __name__ == "__main__":

@@ -39,6 +39,7 @@ ROUTES: list[Any] = [
     *operations.ROUTES,
     openapi,
 ]
+_TURN_ROUTES = {path: route for route in (chat.chat, openai.completions) for path in route.paths}
 
 
 def _as_gateway_error(request: Request[Any, Any, Any], error: Exception) -> GatewayError:
@@ -99,6 +100,20 @@ def _app() -> Litestar:
     )
 
 
+async def _carry_turn(handler: Any, scope: Any, receive: Any, send: Any) -> None:
+    """The two routes that carry every turn take no parameters, so they go past the router, which would be a
+    fifteenth of their cost. They pass the same guard, and their errors take the same shape.
+    """
+    scope["route_handler"], scope["path_template"], scope["litestar_app"] = handler, scope["path"], _app()
+    request = ApiRequest(scope, receive, send)
+    try:
+        await guard(request)
+        response = await handler.fn(request)
+    except Exception as error:  # noqa: BLE001 - the request ends here
+        response = _error_response(request, error)
+    await response.to_asgi_response(None, request)(scope, receive, send)
+
+
 def applications(site: Site) -> tuple[ASGIApp, ASGIApp]:
     """For the network, and for the admin socket, whose caller needs no key."""
     app = _app()
@@ -106,7 +121,8 @@ def applications(site: Site) -> tuple[ASGIApp, ASGIApp]:
     def entrance(**marks: object) -> ASGIApp:
         async def enter(scope: Scope, receive: Receive, send: Send) -> None:
             scope.update(marks)  # type: ignore[typeddict-item]
-            await app(scope, receive, send)
+            handler = _TURN_ROUTES.get(scope["path"]) if scope.get("method") == "POST" else None
+            await (app(scope, receive, send) if handler is None else _carry_turn(handler, scope, receive, send))
 
         return enter
 

@@ -1,6 +1,6 @@
 """The journal: every lasting change is an event appended to a named stream, and every table is derived from events."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from hashlib import sha256
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
@@ -79,7 +79,7 @@ class StreamKind(Struct, frozen=True):
 
 
 class Journal(Protocol):
-    async def append(self, stream: str, expected_version: int, entries: Sequence[Entry]) -> list[Record[Any]]:
+    def append(self, stream: str, expected_version: int, entries: Sequence[Entry]) -> Awaitable[list[Record[Any]]]:
         """Store all entries or none, and return once they are on disk.
 
         Raises VersionConflict unless the stream's length is `expected_version`. A caller that is cancelled meanwhile

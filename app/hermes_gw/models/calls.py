@@ -52,10 +52,7 @@ class Attempt(Struct):
     outcome: str = "stopped"
     error: str | None = None
     reasoning_dropped: bool = False
-
-    @property
-    def cost(self) -> float | None:
-        return self.model.tariff.cost(self.usage)
+    cost: float | None = None
 
 
 class Call(ABC, Generic[T]):
@@ -150,6 +147,7 @@ class Call(ABC, Generic[T]):
                 model.health.failed(self._settings.breaker, _SERVERS_WORDS.sub(r"\1", attempt.error), error.retry_after)
             raise
         finally:
+            attempt.cost = model.tariff.cost(attempt.usage)
             attempt.seconds = time.monotonic() - exchange.started
             model.queue.leave()
         attempt.outcome = "ok"

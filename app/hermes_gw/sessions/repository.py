@@ -112,13 +112,13 @@ class Sessions:
                     raise
 
     def _fold(self, session: Session, records: list[Record[SessionEvent]]) -> None:
-        weight, size = _weight(session) if session.version else 0, 0
+        step, size = session.weight // _WEIGHT_STEP if session.version else -1, 0
         for record in records:
             session.apply(record)
             size += record.size + getattr(record.event, "bytes", 0)
         if size and not session.erased:
             self.on_growth(session.created.user, size)
-        if _weight(session) != weight or session.erased:
+        if session.weight // _WEIGHT_STEP != step or session.erased:
             self._keep_hot(session)
 
     async def append(self, session: Session, *entries: Entry) -> None:

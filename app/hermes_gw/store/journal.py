@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 import zlib
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Awaitable, Collection, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from functools import partial
 from pathlib import Path
@@ -60,14 +60,14 @@ class LocalJournal:
     def waiting(self) -> int:
         return self._writer.waiting
 
-    async def append(self, stream: str, expected_version: int, entries: Sequence[Entry]) -> list[Record[Any]]:
+    def append(self, stream: str, expected_version: int, entries: Sequence[Entry]) -> Awaitable[list[Record[Any]]]:
         size = 0
         for entry in entries:
             size += _HEAVY_BYTES if entry.event.erases else len(entry.body or b"")
             for piece in entry.pieces:
                 size += len(piece.data)
         job = partial(self._tables.append, stream, expected_version, entries, self._clock())
-        return await self._writer.submit(job, heavy=size >= _HEAVY_BYTES)
+        return self._writer.submit(job, heavy=size >= _HEAVY_BYTES)
 
     async def read(self, stream: str, after: int = 0) -> list[Record[Any]]:
         rows = await self._fetch(self._stream_reader, f"{_EVENTS} AND version > ? ORDER BY version", (stream, after))
