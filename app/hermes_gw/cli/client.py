@@ -4,6 +4,8 @@ import http.client
 import json
 import os
 import socket
+import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -13,6 +15,7 @@ from urllib.parse import quote, urlencode
 
 from hermes_gw.cli.options import ADMIN_SOCKET, Place
 from hermes_gw.core.errors import GatewayError, restored
+from hermes_gw.outbound.children import child_environment
 from hermes_gw.store.directory import DATABASE, DirectoryInUse
 
 # A gateway that is starting or stopping, or another command, has the lock and no socket.
@@ -81,6 +84,23 @@ def running_gateway(place: Place) -> Admin | None:
     return Admin(place.data_dir / ADMIN_SOCKET)
 
 
+def _become_owner(place: Place) -> None:
+    """Root runs the command again as the directory's owner, or it would leave files that the service cannot open."""
+    if os.geteuid() != 0 or not place.data_dir.exists() or (owner := place.data_dir.stat()).st_uid == 0:
+        return
+    command = [sys.executable, *([] if getattr(sys, "frozen", False) else ["-m", "hermes_gw"]), *sys.argv[1:]]
+    # The executable must unpack anew, since what root unpacked is root's alone.
+    environment = os.environ | {"PYINSTALLER_RESET_ENVIRONMENT": "1", "HERMES_GW_DATA_DIR": str(place.data_dir)}
+    environment.pop("LD_LIBRARY_PATH", None)
+    environment |= child_environment(os.environ)
+    environment |= {"HERMES_GW_CONFIG": str(place.config)} if place.config.exists() else {"XDG_CONFIG_HOME": os.devnull}
+    try:
+        sys.exit(subprocess.call(command, env=environment, user=owner.st_uid, group=owner.st_gid, extra_groups=[]))
+    except OSError as error:
+        whose = f"{place.data_dir} belongs to user {owner.st_uid}, who cannot run {sys.executable}"
+        raise GatewayError(f"{whose}: {error.strerror}.") from error
+
+
 @contextmanager
 def admin(place: Place, *, creates: bool = False, chats: bool = False) -> Iterator[Admin]:
     """The running gateway, or else one in this process. Only with `creates` is a missing database made."""
@@ -89,6 +109,7 @@ def admin(place: Place, *, creates: bool = False, chats: bool = False) -> Iterat
         while (client := running_gateway(place)) is None:
             if not creates and not (place.data_dir / DATABASE).exists():
                 raise GatewayError(f"There is no database in {place.data_dir}. Is --data-dir right?")
+            _become_owner(place)
             from hermes_gw.cli.offline import own_gateway  # the whole gateway: too slow to import when one is running
 
             try:

@@ -26,23 +26,6 @@ _QUIET = ObservabilitySettings(log_level="error")
 
 
 @contextmanager
-def _as_owner_of(directory: Path) -> Iterator[None]:
-    """Root opens the files as the service would, so that it creates none that the service cannot open."""
-    owner = directory.stat()
-    if os.geteuid() != 0 or owner.st_uid == 0:
-        yield
-        return
-    group = os.getegid()
-    os.setegid(owner.st_gid)
-    os.seteuid(owner.st_uid)
-    try:
-        yield
-    finally:
-        os.seteuid(0)
-        os.setegid(group)
-
-
-@contextmanager
 def own_gateway(place: Place, *, chats: bool) -> Iterator[Path]:
     """The path of its socket. Raises DirectoryInUse if another process has the lock."""
     configuration = load(place, os.environ)
@@ -51,10 +34,9 @@ def own_gateway(place: Place, *, chats: bool) -> Iterator[Path]:
 
     async def run(folder: Path, log: Log) -> None:
         async with AsyncExitStack() as stack:
-            with _as_owner_of(place.data_dir):
-                surroundings = Surroundings(place.data_dir, lambda: configuration, os.environ, log)
-                assembly = await stack.enter_async_context(assemble(surroundings, Configuration(observability=_QUIET)))
-                await assembly.ensure_admin_key()
+            surroundings = Surroundings(place.data_dir, lambda: configuration, os.environ, log)
+            assembly = await stack.enter_async_context(assemble(surroundings, Configuration(observability=_QUIET)))
+            await assembly.ensure_admin_key()
             assembly.apply(replace(configuration, observability=_QUIET))
             if chats:  # A new turn waits behind the unfinished ones of its session.
                 await assembly.gateway.lanes.recover()

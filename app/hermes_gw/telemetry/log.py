@@ -41,9 +41,6 @@ class Log:
         if _RANK[level] >= self._rank:
             self._waiting.append((time.time(), level, event, fields))
 
-    def debug(self, event: str, **fields: Any) -> None:
-        self.write("debug", event, fields)
-
     def info(self, event: str, **fields: Any) -> None:
         self.write("info", event, fields)
 
