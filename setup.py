@@ -1,6 +1,6 @@
 """Builds the token counter: its C extension, and beside it a table for each bundled vocabulary.
 
-Also the sandbox's two programs.
+Also the small kernels of the classifier and of vector search, and the sandbox's two programs.
 """
 
 import base64
@@ -19,6 +19,10 @@ from setuptools.errors import FileError
 SOURCES = Path("native/tokens")
 DATA = Path("native/vocab")
 SANDBOX_PROGRAMS = {"hermes-sandbox": Path("native/sandbox"), "hermes-python": Path("native/sandbox/python")}
+KERNELS = {
+    "hermes_gw.engine.intent._native": Path("native/intent"),
+    "hermes_gw.memory._vectors": Path("native/vectors"),
+}
 PACKAGE = "hermes_gw.tokens"
 FLAGS = ["-std=c11", "-O3", "-g1", "-Wall", "-Wextra", "-fvisibility=hidden"]
 
@@ -77,6 +81,17 @@ setup(
             ],
             depends=sorted(map(str, SOURCES.glob("*.h"))),
             extra_compile_args=FLAGS,
-        )
+        ),
+        *(
+            Extension(
+                name,
+                sources=sorted(map(str, folder.glob("*.c"))),
+                depends=sorted(map(str, folder.glob("*.h"))),
+                libraries=["m"],
+                extra_compile_args=FLAGS,
+            )
+            for name, folder in KERNELS.items()
+            if folder.exists()
+        ),
     ],
 )

@@ -18,6 +18,9 @@ PRIORITY = "priority"
 TOOL_PERMISSIONS = (
     "code", "files", "database", "http", "search", "image", "knowledge", "memory", "schedule", "custom", "mcp",
 )  # fmt: skip
+MEMORY, SCHEDULE = "memory", "schedule"
+PERSONAL = frozenset({MEMORY, SCHEDULE})
+"""These hold only where the caller is known to be one person."""
 
 
 class RoleSettings(Settings, frozen=True):

@@ -9,7 +9,19 @@ from litestar import Litestar, Request, Response, get
 from litestar.exceptions import HTTPException, ValidationException
 from litestar.types import ASGIApp, Receive, Scope, Send
 
-from hermes_gw.api import admin, admin_tools, chat, mcp, operations, sessions, tools, websocket
+from hermes_gw.api import (
+    admin,
+    admin_tools,
+    chat,
+    intent,
+    knowledge,
+    mcp,
+    memory,
+    operations,
+    sessions,
+    tools,
+    websocket,
+)
 from hermes_gw.api.description import describe
 from hermes_gw.api.openai import routes as openai
 from hermes_gw.api.requests import ANY_KEY, ApiRequest, Site, error_body, guard, site_of
@@ -34,6 +46,9 @@ ROUTES: list[Any] = [
     *openai.ROUTES,
     *tools.ROUTES,
     *mcp.ROUTES,
+    *intent.ROUTES,
+    *memory.ROUTES,
+    *knowledge.ROUTES,
     *admin.ROUTES,
     *admin_tools.ROUTES,
     *operations.ROUTES,

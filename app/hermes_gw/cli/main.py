@@ -2,14 +2,24 @@
 
 import rich_click as click
 
-from hermes_gw.cli import access, operate, tools
+from hermes_gw.cli import access, intent, knowledge, memory, operate, tools
 from hermes_gw.cli.chat import chat
 from hermes_gw.cli.sessions import sessions
 from hermes_gw.cli.tokens import tokens
 
 
 @click.group(
-    commands=[*operate.COMMANDS, chat, *access.COMMANDS, sessions, *tools.COMMANDS, tokens],
+    commands=[
+        *operate.COMMANDS,
+        chat,
+        *access.COMMANDS,
+        sessions,
+        *tools.COMMANDS,
+        *intent.COMMANDS,
+        *memory.COMMANDS,
+        *knowledge.COMMANDS,
+        tokens,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="hermes-gw", prog_name="hermes-gw")

@@ -14,8 +14,10 @@ from hermes_gw.cli.options import Place
 from hermes_gw.config.reader import convert, read_tree
 from hermes_gw.core.errors import ConfigError
 from hermes_gw.core.units import Name, Settings
+from hermes_gw.engine.intent.settings import IntentSettings
 from hermes_gw.engine.settings import DEFAULT_AGENT, AgentSettings, TurnSettings
 from hermes_gw.gateway.settings import QuotaSettings, with_inherited_limits
+from hermes_gw.memory.settings import MemorySettings
 from hermes_gw.models.settings import AUTO, FIRST_SERVED, HINTS, ModelSettings, RoutingSettings
 from hermes_gw.outbound.settings import OutboundSettings
 from hermes_gw.sandbox.settings import SandboxSettings
@@ -40,6 +42,8 @@ class Configuration(Settings, frozen=True):
     tools: ToolsSettings = ToolsSettings()
     custom_tools: tuple[CustomTool, ...] = ()
     mcp_servers: tuple[McpServerSettings, ...] = ()
+    intent: IntentSettings = IntentSettings()
+    memory: MemorySettings = MemorySettings()
     sandbox: SandboxSettings = SandboxSettings()
     private_files: tuple[str, ...] = ()
     outbound: OutboundSettings = OutboundSettings()

@@ -20,9 +20,12 @@ from hermes_gw.config.reader import secrets_in
 from hermes_gw.core import ids
 from hermes_gw.core.errors import ConfigError
 from hermes_gw.core.journal import StreamKind
+from hermes_gw.engine.intent import finder
 from hermes_gw.gateway import claims
 from hermes_gw.gateway.gateway import Gateway
+from hermes_gw.gateway.memory import SESSION_PROJECTIONS
 from hermes_gw.insight.audit import AUDIT, Audit
+from hermes_gw.memory import service as memory
 from hermes_gw.models.catalog import Catalog
 from hermes_gw.models.local.server import LocalServer
 from hermes_gw.models.model import counter_of
@@ -42,11 +45,13 @@ from hermes_gw.tools.mcp.routes import routes_to
 from hermes_gw.tools.mcp.servers import Servers
 
 STREAM_KINDS = (
-    StreamKind(session_events.PREFIX, session_events.SessionEvent, (SESSIONS, SPEND, AUDIT)),
+    StreamKind(session_events.PREFIX, session_events.SessionEvent, (SESSIONS, SPEND, AUDIT, *SESSION_PROJECTIONS)),
     StreamKind(actions.PREFIX, actions.ActionEvent, (AUDIT,)),
     access_events.STREAMS,
     tool_events.STREAMS,
     *claims.STREAMS,
+    *finder.STREAMS,
+    *memory.STREAMS,
 )
 ADMIN_KEY = "admin.key"
 
@@ -108,7 +113,9 @@ class Assembly:
         gateway.log.redact.learn(secrets_in(configuration))
         routes = Routes(configuration.outbound, self._surroundings.environment)
         router = gateway.catalog.plan(configuration.models, configuration.routing)
-        tools = plan_tools(configuration, self.sandbox, self._client, self._surroundings.tools)
+        tools = plan_tools(
+            configuration, self.sandbox, self._client, [*gateway.keeper.tools, *self._surroundings.tools]
+        )
         gateway.toolbox.registry.check(tools.custom)
         if self.tls is not None and configuration.server.tls:
             load_certificate(configuration.server.tls, self.tls)
@@ -125,6 +132,8 @@ class Assembly:
         self.mcp.configure(configuration.mcp_servers, configuration.outbound, shield)
         gateway.users.configure(Roles(configuration.roles))
         gateway.sessions.configure(configuration.session)
+        gateway.intents.configure(configuration.intent)
+        gateway.keeper.configure(configuration.memory)
         gateway.caps.configure(configuration.quota)
         gateway.housekeeping.settings_changed()
         gateway.log.set_level(configuration.observability.log_level)
@@ -185,6 +194,7 @@ class Assembly:
         gateway.catalog.warm_up()
         self.sandbox.warm_up()
         self.mcp.start()
+        gateway.keeper.start()
         if resumed := await gateway.lanes.recover():
             gateway.log.info("recovering", turns=resumed)
         self._housekeeping = asyncio.create_task(gateway.housekeeping.run())
@@ -217,6 +227,9 @@ async def assemble(surroundings: Surroundings, configuration: Configuration) -> 
         stack.push_async_callback(sandbox.close)
         gateway = Gateway(journal, clock, catalog, Disk(data_dir), log)
         await gateway.toolbox.registry.load()
+        await gateway.intents.load()
+        await gateway.keeper.load()
+        stack.push_async_callback(gateway.keeper.close)
         assembly = Assembly(gateway, client, sandbox, surroundings)
         stack.push_async_callback(assembly.mcp.close)
         assembly.apply(configuration)

@@ -10,7 +10,12 @@ class ReplyAddress(Struct, frozen=True, omit_defaults=True, gc=False):
     chat: str
     """Answers to one chat of one channel are delivered in order."""
     thread: str | None = None
+    """Each thread has a session of its own."""
     reply_to: str | None = None
+    group: bool = False
+    """Others than the sender can read the chat."""
+    context: str | None = None
+    """Whatever else the channel needs for a reply. It is kept in an event's body, so it may hold a user's text."""
 
 
 class DeliveryError(Exception):

@@ -5,6 +5,7 @@ from msgspec import Struct
 from hermes_gw.core.errors import Forbidden
 
 EVERYTHING = "*"
+GROUP_MARK = "#"
 
 
 class Identity(Struct, frozen=True, gc=False):
@@ -16,6 +17,13 @@ class Identity(Struct, frozen=True, gc=False):
     """False when many people may stand behind the caller. Memory and schedules are then off."""
     operator: bool = False
     """True on the admin socket alone. Its owner can read the database anyway, so it reaches every user's sessions."""
+    group: str | None = None
+    """Of a message in a group chat: the group, as `#channel/chat`. No user's name starts like that."""
+
+    @property
+    def owner(self) -> str:
+        """Whose sessions and memory the caller works in. Rights and quotas are always the user's."""
+        return self.group or self.user
 
     def may(self, permission: str) -> bool:
         return permission in self.permissions or EVERYTHING in self.permissions

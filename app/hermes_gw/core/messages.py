@@ -17,6 +17,8 @@ class _Part(Struct, frozen=True, omit_defaults=True, gc=False):
 
 class Text(_Part, frozen=True, tag="text"):
     text: str
+    note: bool = False
+    """The gateway put it there: a sender's name, a quotation, what an attachment says."""
 
 
 class Image(_Part, frozen=True, tag="image"):
@@ -130,6 +132,11 @@ class Message(Struct, frozen=True, omit_defaults=True, gc=False):
         if len(parts) == 1 and isinstance(parts[0], Text):
             return parts[0].text
         return "\n\n".join(part.text for part in parts if isinstance(part, Text | ToolResult))
+
+    @property
+    def words(self) -> str:
+        """What the sender wrote, without the gateway's notes. Only this can state an intent or a wish."""
+        return "\n\n".join([part.text for part in self.parts if isinstance(part, Text) and not part.note])
 
     @property
     def tool_calls(self) -> list[ToolCall]:

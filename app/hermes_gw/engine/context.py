@@ -12,9 +12,11 @@ from msgspec import Struct
 from hermes_gw.core.errors import StorageError
 from hermes_gw.core.identity import Identity
 from hermes_gw.core.journal import Entry
+from hermes_gw.engine.intent.finder import Intents
 from hermes_gw.engine.live import LiveTurn
 from hermes_gw.engine.options import Options
 from hermes_gw.engine.settings import AgentSettings, TurnSettings
+from hermes_gw.memory.service import Memory
 from hermes_gw.models.calls import Attempt, Call
 from hermes_gw.models.lessons import Lessons
 from hermes_gw.models.model import Model
@@ -65,6 +67,8 @@ class Services(Struct, frozen=True):
     metrics: Metrics
     scratches: WeakKeyDictionary[Session, Scratch]
     background: set[asyncio.Task[None]]
+    intents: Intents
+    memory: Memory
 
     def new_call(self, kind: type[C], router: Router, payer: Payer, priority: Priority) -> C:
         return kind(router.settings, payer.user, priority, partial(self.allowance.check_cost, payer), self.log.redact)

@@ -14,6 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from hermes_gw.access.actions import Actions
+from hermes_gw.access.roles import PERSONAL
 from hermes_gw.access.tool_rules import Action, Circumstances, verdict
 from hermes_gw.access.users import Users
 from hermes_gw.core.errors import GatewayError, OverQuota, StorageError
@@ -137,6 +138,8 @@ class Gate:
         arguments, name = tool.definition.canonical(request.arguments), tool.spec.name
         now = Circumstances(arguments, request.session.calls_of.get(name, 0), self._services.sessions.clock())
         action = verdict(self.users.roles.named(request.identity.roles), name, tool.definition.permissions, now)
+        if not request.identity.personal and not PERSONAL.isdisjoint(tool.definition.permissions):
+            raise Refused("denied", f"`{name}` is off for a key that many people may share.")
         if action == "deny":
             raise Refused("denied", f"Your role does not allow this call of `{name}`.")
         return action
@@ -188,7 +191,9 @@ class Gate:
 
     async def _attempt(self, request: Request, tool: Version, workspace: Workspace | None) -> Result:
         log, limit = self._services.log, self.registry.timeout_of(tool)
-        context = ToolContext(request.identity, request.session.id, request.trace_id, workspace)
+        context = ToolContext(
+            request.identity, request.session.id, request.trace_id, workspace, request.session.created.user
+        )
         # Files and sandboxes are given no secret, so what looks like one there is the user's own data.
         own_data = workspace is not None and tool.source != "mcp"
         began, deadline = None, asyncio.timeout(limit or None)

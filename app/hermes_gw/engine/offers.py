@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from hermes_gw import tokens
-from hermes_gw.access.roles import Roles
+from hermes_gw.access.roles import MEMORY, PERSONAL, Roles
 from hermes_gw.access.tool_rules import may_ever
 from hermes_gw.core.identity import Identity
 from hermes_gw.core.recent import Recent
@@ -86,16 +86,19 @@ class Offers:
         taken: frozenset[str],
         found: tuple[str, ...],
         budget: int,
+        memory: bool,
     ) -> Offer:
         """`taken` are names of the client's own tools, which take the place of ours; `found` those of searches."""
         usable = self._registry.usable(identity.user, session_id)
-        key = (roles, identity.roles, patterns, taken, found, budget, usable)
+        key = (roles, identity.roles, identity.personal, memory, patterns, taken, found, budget, usable)
         offer = self._made.get(key)
         if offer is None:
             versions = [
                 version
                 for version in _permitted(roles, identity, usable)
-                if version.spec.name not in taken and any(fnmatchcase(version.spec.name, p) for p in patterns)
+                if version.spec.name not in taken
+                and any(fnmatchcase(version.spec.name, p) for p in patterns)
+                and (memory or MEMORY not in version.definition.permissions)
             ]
             offer = self._made.keep(key, self._within(versions, found, budget, SEARCH_TOOL not in taken))
         return offer
@@ -134,4 +137,9 @@ def _fitting(names: list[str], sizes: dict[str, int], budget: int, at_least: int
 
 def _permitted(roles: Roles, identity: Identity, usable: Sequence[Version]) -> list[Version]:
     own = roles.named(identity.roles)
-    return [version for version in usable if may_ever(own, version.spec.name, version.definition.permissions)]
+    return [
+        version
+        for version in usable
+        if may_ever(own, version.spec.name, version.definition.permissions)
+        and (identity.personal or PERSONAL.isdisjoint(version.definition.permissions))
+    ]

@@ -48,7 +48,7 @@ def result_of(session: Session, turn: Turn) -> TurnResult:
         turn.version,
         answer.text if answer else " ".join(notices),
         turn.model,
-        None,
+        ended.intent.name if ended.intent else None,
         turn.usage,
         turn.estimated,
         turn.cost_usd,

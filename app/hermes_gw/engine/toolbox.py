@@ -35,5 +35,5 @@ class Toolbox:
         theirs = frozenset(tool.name for tool in options.tools) if options.tools else _NONE
         budget = min(self.registry.settings.max_schema_tokens, window // 4)
         return self.offers.offer(
-            self._users.roles, identity, session.id, agent.tools, theirs, session.found_tools, budget
+            self._users.roles, identity, session.id, agent.tools, theirs, session.found_tools, budget, agent.memory
         )

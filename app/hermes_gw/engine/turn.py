@@ -9,6 +9,7 @@ from hermes_gw.core.errors import GatewayError, TooLarge
 from hermes_gw.core.journal import Entry
 from hermes_gw.core.messages import File, Finish, Image, Message, Part, Text
 from hermes_gw.core.units import Duration
+from hermes_gw.engine.background import recall
 from hermes_gw.engine.compression import Compressor
 from hermes_gw.engine.context import Job, Scratch, Services
 from hermes_gw.engine.live import Stopped
@@ -16,6 +17,7 @@ from hermes_gw.engine.prompt import TRIMMED, Prompter
 from hermes_gw.engine.records import call_entries
 from hermes_gw.engine.tool_steps import ToolSteps
 from hermes_gw.engine.toolbox import Toolbox
+from hermes_gw.engine.understanding import NOTHING, understand
 from hermes_gw.models.calls import Attempt
 from hermes_gw.models.chat import ChatCall, Sized
 from hermes_gw.models.errors import ModelError
@@ -41,15 +43,27 @@ def _too_late(limit: Duration | None) -> str:
     return f"The turn was ended at its time limit of {limit}."
 
 
-def ending(turn: Turn, model: str | None, error: BaseException | None, notices: list[str]) -> Entry:
+def ending(
+    turn: Turn, model: str | None, error: BaseException | None, notices: list[str], intent: e.Intent | None = None
+) -> Entry:
     accepted = turn.accepted
     if isinstance(error, GatewayError):
         event = e.Ended(
-            turn.id, accepted.payer, "failed", model, error.status, error.code, error.retry_after, accepted.reply_to
+            turn.id,
+            accepted.payer,
+            "failed",
+            model,
+            error.status,
+            error.code,
+            error.retry_after,
+            accepted.reply_to,
+            intent,
         )
         return e.entry(event, e.Ending(error.message, tuple(notices)))
     told = (*notices, str(error)) if error else tuple(notices)
-    event = e.Ended(turn.id, accepted.payer, "stopped" if error else "answered", model, deliver=accepted.reply_to)
+    event = e.Ended(
+        turn.id, accepted.payer, "stopped" if error else "answered", model, deliver=accepted.reply_to, intent=intent
+    )
     return e.entry(event, e.Ending(None, told) if told else None)
 
 
@@ -63,7 +77,9 @@ class TurnRun:
         self._prompter = Prompter(job, self._scratch, services.sessions.settings)
         self._compressor: Compressor | None = None
         self._tools: ToolSteps | None = None
+        self._understood = NOTHING
         # What the model has done since the last commit.
+        self._recalled: list[Entry] = []
         self._attempts: list[Attempt] = []
         self._message: Message | None = None
         self._attempt_began = job.live.mark()
@@ -94,7 +110,7 @@ class TurnRun:
         if self._prompter.trimmed:
             self._notices.append(TRIMMED)
         model = self._attempts[-1].model.name if self._attempts else job.turn.model
-        await self._commit(ending(job.turn, model, error, self._notices))
+        await self._commit(ending(job.turn, model, error, self._notices, self._understood.intent))
         if self._compressor is not None:
             self._compressor.after_turn()
 
@@ -102,6 +118,8 @@ class TurnRun:
         job, turn = self._job, self._job.turn
         route = await self._choose()
         model = route.chain[0]
+        if (asked := self._understood.asked) and job.agent.memory and not turn.accepted.degraded:
+            self._recalled = await recall(self._services, job, self._prompter, asked, self._understood.effects, model)
         if job.session.created.kind == "kept":
             self._compressor = Compressor(self._services, job, self._scratch, self._prompter, route)
         while True:
@@ -144,6 +162,7 @@ class TurnRun:
             with job.live:
                 await self._toolbox.registry.ready()
         self._offer_tools(models)
+        self._understood = understood = await understand(self._services, job, self._prompter.offer)
         if job.options.constraints is None and router.is_fixed(hint) and not job.turn.accepted.degraded:
             return router.choose(Need(hint, among=among))
         window = self._prompter.window(models[0])
@@ -153,7 +172,17 @@ class TurnRun:
         sees = any(isinstance(part, Image) for message in window.messages for part in message.parts)
         constraints = job.options.constraints or NO_CONSTRAINTS
         return router.choose(
-            Need(hint, constraints, among, asked.text, asked.tokens, tokens, bool(self._prompter.tools), sees)
+            Need(
+                hint,
+                constraints,
+                among,
+                asked.text,
+                asked.tokens,
+                tokens,
+                bool(self._prompter.tools),
+                sees,
+                understood.tier,
+            )
         )
 
     async def _ask(self, route: Route) -> Reply:
@@ -246,6 +275,7 @@ class TurnRun:
         """Takes what the model has done since the last commit. The function makes its entries, under the lock."""
         services, job = self._services, self._job
         attempts, message, self._attempts, self._message = self._attempts, self._message, [], None
+        recalled, self._recalled = self._recalled, []
         services.observe(attempts, job.turn.id)
 
         def decide() -> list[Entry]:
@@ -253,6 +283,6 @@ class TurnRun:
             calls = call_entries(
                 job.session, job.turn.id, payer, "answer", attempts, now, message=message, operators=operators
             )
-            return [*calls, *more]
+            return [*recalled, *calls, *more]
 
         return decide

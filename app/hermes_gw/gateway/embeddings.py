@@ -6,10 +6,9 @@ from hermes_gw.access.roles import CHAT
 from hermes_gw.core import ids
 from hermes_gw.core.errors import NotFound
 from hermes_gw.core.identity import Identity
-from hermes_gw.core.journal import Entry
 from hermes_gw.core.messages import Usage
 from hermes_gw.engine.context import Services
-from hermes_gw.engine.records import call_entries
+from hermes_gw.engine.side_calls import SideCalls
 from hermes_gw.gateway.admission import Admission
 from hermes_gw.models.calls import EmbeddingCall
 from hermes_gw.models.router import Router
@@ -37,18 +36,11 @@ async def embed(
         raise NotFound(f"There is no model {name[:100]!r}. Choose from: {known}.", code="model_not_found")
     sessions = services.sessions
     session, payer, id = sessions.blank(channel), e.Payer(identity.user, "", channel), ids.trace_id(sessions.clock())
-    call = services.new_call(EmbeddingCall, router, payer, "normal")
-
-    def record() -> list[Entry]:
-        spent = call_entries(session, id, payer, "embedding", call.attempts, sessions.clock())
-        return [e.entry(e.Created(identity.user, "", channel, "call")), *spent] if spent else []
-
     # Vectors of two models cannot be compared, so there is neither a cheaper one to degrade to nor a fallback.
     await admission.admit(payer, session, "normal", may_degrade=False)
     try:
-        vectors = await call.embed(router.route(router.models[name], "named", [name]), texts, dimensions)
-        return Embedded(vectors, call.attempts[-1].usage)
+        async with SideCalls(services, router, session, id, payer).call(EmbeddingCall, "embedding") as call:
+            vectors = await call.embed(router.route(router.models[name], "named", [name]), texts, dimensions)
+            return Embedded(vectors, call.attempts[-1].usage)
     finally:
         admission.leave(payer, session.id)
-        services.observe(call.attempts, id)
-        await sessions.change(session, record)

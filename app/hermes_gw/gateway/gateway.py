@@ -13,6 +13,7 @@ from hermes_gw.core.errors import Conflict
 from hermes_gw.core.ids import Clock
 from hermes_gw.core.journal import Entry, Journal, Verdict
 from hermes_gw.engine.context import Services
+from hermes_gw.engine.intent.finder import Intents
 from hermes_gw.engine.toolbox import Toolbox
 from hermes_gw.gateway.admission import Admission
 from hermes_gw.gateway.agents import Agents
@@ -21,9 +22,11 @@ from hermes_gw.gateway.direct import DirectCalls
 from hermes_gw.gateway.housekeeping import Housekeeping
 from hermes_gw.gateway.intake import Intake
 from hermes_gw.gateway.lanes import Lanes
+from hermes_gw.gateway.memory import MemoryKeeper
 from hermes_gw.gateway.outbox import Outbox
 from hermes_gw.gateway.placement import Placement
 from hermes_gw.gateway.settings import QuotaSettings
+from hermes_gw.memory.service import Memory
 from hermes_gw.models.catalog import Catalog
 from hermes_gw.sessions import events as e
 from hermes_gw.sessions.ledger import Ledger
@@ -52,7 +55,12 @@ class Gateway:
         self.admission = Admission(self.caps)
         self.outbox = Outbox(self.sessions)
         self.agents = Agents(journal, catalog, self.identifier)
-        self.services = Services(self.sessions, self.admission, log, self.metrics, WeakKeyDictionary(), set())
+        self.intents = Intents(journal)
+        self.memory = Memory(journal, clock)
+        self.services = Services(
+            self.sessions, self.admission, log, self.metrics, WeakKeyDictionary(), set(), self.intents, self.memory
+        )
+        self.keeper = MemoryKeeper(self.services, catalog, self.agents, self.admission)
         self.actions = Actions(journal, clock)
         self.toolbox = Toolbox(self.services, self.users, self.identifier, self.actions, disk)
         self.direct = DirectCalls(self.sessions, self.toolbox, self.admission, self.actions)
@@ -60,6 +68,7 @@ class Gateway:
         self.intake = Intake(self.sessions, catalog, self.agents, self.admission, self.lanes, self.toolbox)
         self.submit = Placement(self.sessions, self.intake, self.lanes).submit
         self.housekeeping = Housekeeping(self.sessions, self.outbox, self.toolbox.files, log)
+        self.housekeeping.chores.append(self.keeper.chore)
         self._wrote_at = 0.0
         for name, meaning, read in (
             ("hermes_turns_running", "Turns under way.", lambda: self.lanes.running),

@@ -10,7 +10,7 @@ from hermes_gw.core.messages import Usage
 from hermes_gw.core.units import Amount, Count, Share
 from hermes_gw.models.complexity import complexity
 from hermes_gw.models.model import Model
-from hermes_gw.models.settings import AUTO, HINTS, RoutingSettings
+from hermes_gw.models.settings import AUTO, HINTS, RoutingSettings, Tier
 
 _RANK = {"fast": 0, "standard": 1, "powerful": 2}
 # Costs are compared for an answer of this length.
@@ -44,6 +44,8 @@ class Need(Struct, frozen=True):
     tools: bool = False
     vision: bool = False
     """These three describe the prompt. A model that suits them is preferred, but the prompt can be adapted to any."""
+    intent: tuple[str, Tier] | None = None
+    """The message's intent and the tier that it asks for. A hard request goes to the powerful tier all the same."""
 
 
 class Route(Struct, frozen=True):
@@ -91,6 +93,9 @@ class Router:
     def is_fixed(self, hint: str) -> bool:
         return hint == "default" or hint in self.models
 
+    def tier_matters(self, hint: str, among: Sequence[str] | None) -> bool:
+        return hint == AUTO and len({model.settings.tier for model in self.candidates(hint, among)}) > 1
+
     def choose(self, need: Need) -> Route:
         models = self.candidates(need.hint, need.among)
         if need.constraints is not NO_CONSTRAINTS:
@@ -108,6 +113,8 @@ class Router:
                 "powerful" if hardness >= self.settings.hard_above else "fast" if hardness < _EASY_BELOW else "standard"
             )
             why = f"auto, complexity {hardness:.2f}"
+            if need.intent and wanted != "powerful":
+                wanted, why = need.intent[1], f"{why}, intent {need.intent[0]}"
         # Each preference narrows the field, unless that would leave nobody.
         for suits in (
             lambda model: not model.health.resting,

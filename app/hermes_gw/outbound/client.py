@@ -31,17 +31,18 @@ class Routes:
         self.options = lru_cache(256)(self._options)
         if settings.ca_file:
             try:
-                self._tls.load_verify_locations(settings.ca_file)
+                self.tls.load_verify_locations(settings.ca_file)
             except OSError as error:
                 raise ConfigError(f"Cannot use outbound.ca_file {settings.ca_file}: {error.strerror}.") from error
 
     @cached_property
-    def _tls(self) -> ssl.SSLContext:
+    def tls(self) -> ssl.SSLContext:
         return ssl.create_default_context()
 
     def _options(self, url: URL) -> dict[str, Any]:
-        options: dict[str, Any] = {"ssl": self._tls} if url.scheme == "https" else {}
-        proxy = self._proxies[url.scheme]
+        secure = url.scheme in ("https", "wss")
+        options: dict[str, Any] = {"ssl": self.tls} if secure else {}
+        proxy = self._proxies["https" if secure else "http"]
         if proxy and not self._is_direct(url.host or "", url.port):
             options["proxy"] = URL(str(proxy) if "://" in proxy else f"http://{proxy}")
         return options
@@ -78,18 +79,31 @@ class Client:
         )
 
     async def send(
-        self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None, timeout: aiohttp.ClientTimeout
+        self, method: str, url: URL, headers: Mapping[str, str], body: Any, timeout: aiohttp.ClientTimeout
     ) -> aiohttp.ClientResponse:
         """The caller releases the response. Failures are `aiohttp.ClientError` or `TimeoutError`; see `explain`."""
         return await self._session.request(
             method,
             url,
             headers=headers,
-            data=io.BytesIO(body) if body and len(body) > _WRITE_AT_ONCE else body,
+            data=io.BytesIO(body) if isinstance(body, bytes) and len(body) > _WRITE_AT_ONCE else body,
             timeout=timeout,
             allow_redirects=False,
             **self.routes.options(url),
         )
+
+    async def websocket(
+        self, url: URL, headers: Mapping[str, str], heartbeat: float | None, limit: int
+    ) -> aiohttp.ClientWebSocketResponse:
+        socket: aiohttp.ClientWebSocketResponse = await self._session.ws_connect(
+            url,
+            headers=headers,
+            heartbeat=heartbeat,
+            max_msg_size=limit,
+            timeout=aiohttp.ClientWSTimeout(ws_close=2),
+            **self.routes.options(url),
+        )
+        return socket
 
     async def close(self) -> None:
         await self._session.close()

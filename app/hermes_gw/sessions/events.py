@@ -21,7 +21,7 @@ Kind = Literal["kept", "call"]
 """The gateway keeps the history, or it is one call whose client does."""
 Status = Literal["active", "paused", "archived", "deleted"]
 Outcome = Literal["answered", "failed", "stopped"]
-Purpose = Literal["answer", "summary", "embedding"]
+Purpose = Literal["answer", "summary", "embedding", "intent", "plan", "transcription"]
 Tier = Literal["shorten", "summarise", "condense"]
 ToolSource = Literal["model", "user", "plan", "system"]
 ToolOutcome = Literal[
@@ -92,6 +92,28 @@ class Resumed(Event, frozen=True, tag="resumed"):
     """The gateway stopped during this turn, and takes it up again."""
 
     turn: str
+
+
+class Intent(Struct, frozen=True, array_like=True, gc=False):
+    name: str
+    confidence: float
+    source: Literal["rule", "classifier", "model"]
+    micros: int
+    """How long it took to find."""
+
+
+class Recalled(Event, frozen=True, tag="recalled"):
+    """Memory was read for a turn. It names what was found and holds no copy, so what is forgotten leaves the prompt."""
+
+    turn: str
+    began: int
+    duration_ms: int
+    outcome: Literal["ok", "slow", "failed"] = "ok"
+    message: str = ""
+    """The message before whose text the items stand, in this prompt and the later ones."""
+    items: tuple[str, ...] = ()
+    fresh: bool = False
+    """Those of earlier turns leave the prompt, to make room."""
 
 
 class ModelCalled(Event, frozen=True, tag="model_called"):
@@ -213,6 +235,7 @@ class Ended(Event, frozen=True, tag="ended"):
     code: str | None = None
     retry_after: float | None = None
     deliver: ReplyAddress | None = None
+    intent: Intent | None = None
 
 
 class Ending(Body, frozen=True):
@@ -274,6 +297,7 @@ SessionEvent = (
     | Accepted
     | Started
     | Resumed
+    | Recalled
     | ModelCalled
     | ToolStarted
     | ToolFinished

@@ -58,6 +58,14 @@ def _spans(records: Sequence[Record[Any]]) -> list[Span]:
         match event := record.event:
             case e.Started():
                 kind, name, start, duration = "queue", "waiting", first.at, record.at - first.at
+            case e.Recalled():
+                kind, name, start, duration = "memory", event.outcome, event.began, event.duration_ms
+            case e.Ended(intent=e.Intent() as intent):
+                began = next((r.at for r in records if isinstance(r.event, e.Started)), first.at)
+                spans.insert(
+                    1, Span("intent", root.id, "intent", intent.name, moment(began), intent.micros // 1000, intent)
+                )
+                continue
             case e.ModelCalled():
                 kind, name, start, duration = "model", event.model, event.began, event.duration_ms
             case e.ApprovalAnswered():

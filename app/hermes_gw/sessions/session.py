@@ -88,6 +88,7 @@ class Session:
         self.has_copies = False
         self.agent_spoke = False
         self.anchor: Anchor | None = None
+        self.last_intent: str | None = None
         self.open_turns: list[Turn] = []
         """In order. Only the first can have started."""
         self._forget_content()
@@ -107,6 +108,8 @@ class Session:
         """Messages of turns whose request a model's server rejected."""
         self.found_tools: tuple[str, ...] = ()
         self.every_file: set[StoredFile] = set()
+        self.recalled: Mapping[str, tuple[str, ...]] = _NOTHING
+        """Ids of what memory gave, by the message that they stand before."""
 
     @property
     def tool_calls(self) -> int:
@@ -134,6 +137,7 @@ class Session:
                 turn.ended, turn.version = event, record.version
                 turn.ending = body_of(record, e.Ending) if record.body else _NO_ENDING
                 self.open_turns.remove(turn)
+                self.last_intent = event.intent.name if event.intent else None
                 if event.code == "model_rejected":
                     self.refused.update(message.id for message in self.transcript.messages(self.view, turn.position))
                 self.active_at = record.at
@@ -148,6 +152,9 @@ class Session:
                 self._start(self.turns[event.turn])
             case e.Resumed():
                 self.turns[event.turn].resumed += 1
+            case e.Recalled():
+                if event.items or event.fresh:
+                    self.recalled = {**(_NOTHING if event.fresh else self.recalled), event.message: event.items}
             case e.ToolStarted() | e.ToolFinished() | e.FilesChanged():
                 self._tool_worked(event, record)
             case e.ApprovalAsked():

@@ -77,6 +77,8 @@ class ToolContext(Struct, frozen=True):
     trace_id: str
     workspace: Workspace | None
     """The session's, for a tool that `uses_workspace`. What the call changes there is recorded afterwards."""
+    owner: str = ""
+    """The session's: a user, or a group. Memory is scoped by this."""
 
 
 class Tool(Protocol):

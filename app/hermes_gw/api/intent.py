@@ -1,0 +1,5 @@
+"""The routes of intent."""
+
+from typing import Any
+
+ROUTES: list[Any] = []

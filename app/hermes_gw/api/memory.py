@@ -1,0 +1,5 @@
+"""The routes of memory."""
+
+from typing import Any
+
+ROUTES: list[Any] = []

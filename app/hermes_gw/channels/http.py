@@ -1,0 +1,181 @@
+"""An adapter's way out, with the site's proxy and CA rules, and with failures named by what they mean for a retry."""
+
+import asyncio
+import ssl
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+import aiohttp
+import msgspec
+from msgspec import Struct
+from yarl import URL
+
+from hermes_gw.channels.errors import BadCredentials, ChannelError, Throttled, TryLater, Uncertain, Undeliverable
+from hermes_gw.core.units import Size
+from hermes_gw.outbound.client import Client, explain
+
+T = TypeVar("T")
+
+_MAX_REPLY = 16 * 1024**2
+_MAX_REDIRECTS = 3
+_CONNECT_SECONDS = 10
+_NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
+
+
+class Reply(Struct, frozen=True):
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+    def json(self, kind: type[T]) -> T:
+        try:
+            return msgspec.json.decode(self.body, type=kind)
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            if not self.ok:
+                raise self.error() from None
+            raise Uncertain("the platform's answer is not in its format") from None
+
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status < 300
+
+    def error(self, cause: str = "") -> ChannelError:
+        """What the status means where a platform says no more. `cause` is the platform's own code or words."""
+        message = f"the platform answered {self.status}{f' ({cause[:200]})' if cause else ''}"
+        if self.status == 429:
+            asked = self.headers.get("Retry-After", "")
+            return Throttled(message, float(asked) if asked.replace(".", "", 1).isdecimal() else None)
+        if self.status == 401:
+            return BadCredentials(message)
+        if self.status in (502, 504):  # A proxy gave up on a server that may have done the work.
+            return Uncertain(message)
+        return Undeliverable(message) if 400 <= self.status < 500 and self.status != 408 else TryLater(message)
+
+
+class Http:
+    def __init__(self, client: Client, conceal: Callable[[str], None]) -> None:
+        self._client = client
+        self.conceal = conceal
+        """Keeps a secret that was obtained at run time out of logs and errors."""
+
+    @property
+    def tls(self) -> ssl.SSLContext:
+        """For connections that are not HTTP."""
+        return self._client.routes.tls
+
+    async def call(
+        self,
+        method: str,
+        url: URL,
+        headers: Mapping[str, str] | None = None,
+        *,
+        json: Any = None,
+        data: bytes | Mapping[str, str] | aiohttp.FormData | None = None,
+        timeout: float = 30,
+        limit: int = _MAX_REPLY,
+    ) -> Reply:
+        """Any status is a Reply. Raises TryLater or Uncertain, and Undeliverable for a body past `limit`."""
+        if json is not None:
+            data, headers = (
+                msgspec.json.encode(json),
+                {"Content-Type": "application/json; charset=utf-8", **(headers or {})},
+            )
+        async with self.open(method, url, headers, data, aiohttp.ClientTimeout(timeout, _CONNECT_SECONDS)) as response:
+            body = bytearray()
+            while max(response.content_length or 0, len(body)) <= limit:
+                if not (piece := await response.content.read(65536)):
+                    return Reply(response.status, response.headers, bytes(body))
+                body += piece
+        raise Undeliverable(f"it is larger than {Size(limit)}")
+
+    @asynccontextmanager
+    async def open(
+        self, method: str, url: URL, headers: Mapping[str, str] | None, data: Any, timeout: aiohttp.ClientTimeout
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """For a response that is read as it comes."""
+        try:
+            async with await self._client.send(method, url, headers or {}, data, timeout) as response:
+                yield response
+        except _NEVER_SENT as error:
+            raise TryLater(explain(error)) from None
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise Uncertain(explain(error)) from None
+
+    async def download(
+        self, url: str, limit: int, home: URL, domains: Collection[str] = (), headers: Mapping[str, str] | None = None
+    ) -> bytes:
+        """A message named the URL, so it must be the API's own origin, `home`, or HTTPS under the platform's `domains`.
+
+        The headers do not follow a redirect to another origin.
+        """
+        target = trusted(url, home, domains)
+        for _ in range(_MAX_REDIRECTS + 1):
+            reply = await self.call("GET", target, headers, timeout=120, limit=limit)
+            if reply.ok:
+                return reply.body
+            if reply.status >= 400 or "Location" not in reply.headers:
+                raise reply.error()
+            previous, target = target, trusted(reply.headers["Location"], home, domains, target)
+            headers = headers if target.origin() == previous.origin() else None
+        raise Undeliverable("the platform redirected too often")
+
+    @asynccontextmanager
+    async def socket(
+        self, url: URL, headers: Mapping[str, str] | None = None, *, heartbeat: float | None = None
+    ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+        """With a `heartbeat`, it is pinged that often and closed when no pong comes. It answers pings itself."""
+        try:
+            async with asyncio.timeout(3 * _CONNECT_SECONDS):
+                socket = await self._client.websocket(url, headers or {}, heartbeat, _MAX_REPLY)
+            async with socket:
+                yield socket
+        except aiohttp.WSServerHandshakeError as error:
+            failure = Reply(error.status, error.headers or {}, b"").error()
+            raise failure if isinstance(failure, TryLater) else TryLater(str(failure)) from None
+        except (aiohttp.ClientError, TimeoutError, ConnectionError) as error:
+            raise TryLater(explain(error)) from None
+
+
+def trusted(address: str, home: URL, domains: Collection[str], base: URL | None = None) -> URL:
+    """Raises Undeliverable for an address that is not the platform's."""
+    try:
+        url = URL(address, encoded=True)
+        url = base.join(url) if base else url
+        host, same = url.host or "", (url.scheme, url.host, url.port) == (home.scheme, home.host, home.port)
+    except ValueError:
+        raise Undeliverable("its address is not a URL") from None
+    if same or (url.scheme in ("https", "wss") and any(host == name or host.endswith(f".{name}") for name in domains)):
+        return url
+    raise Undeliverable(f"its address is at {host[:100]!r}, which is not the platform's")
+
+
+class Token:
+    """An access token that is fetched when needed, and again shortly before it runs out."""
+
+    def __init__(self, http: Http, fetch: Callable[[], Awaitable[tuple[str, float]]]) -> None:
+        """`fetch` returns a token and its life in seconds."""
+        self._http = http
+        self._fetch = fetch
+        self._lock = asyncio.Lock()
+        self._value = ""
+        self._renew_at = 0.0
+
+    async def get(self) -> str:
+        async with self._lock:
+            if time.monotonic() >= self._renew_at:
+                self._value, seconds = await self._fetch()
+                self._http.conceal(self._value)
+                self._renew_at = time.monotonic() + max(seconds / 2, seconds - 300)
+            return self._value
+
+    async def use(self, work: Callable[[str], Awaitable[T]]) -> T:
+        """If `work` raises BadCredentials, it runs once more with a new token."""
+        token = await self.get()
+        try:
+            return await work(token)
+        except BadCredentials:
+            if self._value == token:
+                self._renew_at = 0
+            return await work(await self.get())

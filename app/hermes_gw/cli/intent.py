@@ -1,0 +1,5 @@
+"""`hermes-gw intent`."""
+
+import rich_click as click
+
+COMMANDS: list[click.Command] = []

@@ -1,0 +1,1 @@
+"""What a message needs: rules, then a classifier, then a model."""

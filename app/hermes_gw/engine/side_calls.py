@@ -1,0 +1,64 @@
+"""Model calls beside the answer, such as for an intent or a summary. Each is priced and recorded in a session."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+from hermes_gw.core.journal import Entry
+from hermes_gw.core.messages import Message
+from hermes_gw.engine.context import Scratch, Services
+from hermes_gw.engine.records import call_entries
+from hermes_gw.models.calls import Call
+from hermes_gw.models.chat import ChatCall, Sized
+from hermes_gw.models.queue import Priority
+from hermes_gw.models.request import Request
+from hermes_gw.models.router import Route, Router
+from hermes_gw.sessions import events as e
+from hermes_gw.sessions.session import Session
+
+C = TypeVar("C", bound=Call[Any])
+
+
+class SideCalls:
+    """A blank session becomes one of kind `call` with its first record."""
+
+    def __init__(
+        self,
+        services: Services,
+        router: Router,
+        session: Session,
+        trace_id: str,
+        payer: e.Payer,
+        priority: Priority = "normal",
+    ) -> None:
+        self.router = router
+        self._services = services
+        self._session = session
+        self._trace_id = trace_id
+        self._payer = payer
+        self._priority = priority
+
+    @asynccontextmanager
+    async def call(self, kind: type[C], purpose: e.Purpose) -> AsyncIterator[C]:
+        """What was spent is recorded however the block ends."""
+        services, session, payer = self._services, self._session, self._payer
+        call = services.new_call(kind, self.router, payer, self._priority)
+
+        def record() -> list[Entry]:
+            return call_entries(session, self._trace_id, payer, purpose, call.attempts, services.sessions.clock())
+
+        try:
+            yield call
+        finally:
+            services.observe(call.attempts, self._trace_id)
+            if call.attempts and not session.version:
+                created = e.entry(e.Created(payer.user, payer.agent, payer.channel, "call"))
+                await services.sessions.change(session, lambda: [] if session.version else [created])
+            await services.sessions.change(session, record)
+
+    async def ask(self, route: Route, request: Request, purpose: e.Purpose) -> Message:
+        """Raises GatewayError."""
+        scratch = self._services.scratches.setdefault(self._session, Scratch())
+        async with self.call(ChatCall, purpose) as call:
+            reply = await call.ask(route, lambda model: Sized(request, request.tokens), scratch.lessons_of)
+        return Message("assistant", reply.parts, finish=reply.finish)

@@ -1,0 +1,1 @@
+"""What is kept about each person, and the knowledge base."""

@@ -1,0 +1,7 @@
+"""The `memory` section."""
+
+from hermes_gw.core.units import Settings
+
+
+class MemorySettings(Settings, frozen=True):
+    pass
