@@ -20,7 +20,7 @@ async def statuses(caller, id="x"):
     for method, path in OPERATIONS:
         body = VALID.get(path.rpartition("/")[2], {}) if method in ("POST", "PATCH") else None
         found[method, path] = (
-            await caller.request(method, path.format(id=id, trace_id="x", name="main", path="f"), body)
+            await caller.request(method, path.format(id=id, trace_id="x", name="main", path="f", code="x"), body)
         ).status
     return found
 
@@ -28,18 +28,22 @@ async def statuses(caller, id="x"):
 @pytest.mark.parametrize("key", [None, "hgw_" + "0" * 48, "é"])
 async def test_only_the_two_health_checks_need_no_key(site, key):
     found = await statuses(Caller(site, key))
+    assert found.pop(("POST", "/webhooks/{name}")) == found.pop(("GET", "/webhooks/{name}")) == 404
     assert {path for (_, path), status in found.items() if status != 401} == {"/healthz", "/readyz"}
 
 
 async def test_each_role_reaches_its_own_routes_and_no_others(site, alice):
     for_any_key = {"/healthz", "/readyz", "/openapi.json", "/api/tools", "/api/tools/{name}/call", "/mcp"}
+    for_any_key.add("/webhooks/{name}")
 
     def open_to(found):
         return {path for (_, path), status in found.items() if status != 403} - for_any_key
 
-    chat = {path for _, path in OPERATIONS if path.startswith(("/api/chat", "/api/sessions", "/api/approvals", "/v1"))}
+    own = ("/api/chat", "/api/sessions", "/api/approvals", "/api/intent", "/api/memory", "/api/schedules", "/v1")
+    chat = {path for _, path in OPERATIONS if path.startswith(own)}
     assert open_to(await statuses(alice)) == chat
-    assert open_to(await statuses(await site.user("watch", role="monitor"))) == {"/metrics", "/api/admin/status"}
+    watched = {"/metrics", "/api/admin/status", "/api/admin/channels"}
+    assert open_to(await statuses(await site.user("watch", role="monitor"))) == watched
     assert not {403, 500} & set((await statuses(site.admin)).values())
 
 

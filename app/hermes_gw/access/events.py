@@ -43,8 +43,8 @@ UserEvent = UserCreated | RolesSet | DisabledSet | KeyCreated | KeyRevoked
 
 
 def user_id(name: str) -> str:
-    """Names that differ only in letter case are one user."""
-    return name.lower()
+    """Names that differ only in letter case are one user, except `channel:sender`: there the case is the platform's."""
+    return name if ":" in name.partition("/")[0] else name.lower()
 
 
 def _apply(record: Record[UserEvent]) -> Iterator[Statement]:

@@ -1,10 +1,11 @@
-"""From a key to an identity. This is the only place that makes one."""
+"""From a key, or an account on a chat platform, to an identity. This is the only place that makes one."""
 
 from collections.abc import Callable
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from hermes_gw.access.accounts import Accounts
 from hermes_gw.access.events import KeyKind
 from hermes_gw.access.roles import ADMIN
 from hermes_gw.access.users import DEFAULT_ROLE, FIRST_ADMIN, User, Users, key_hash
@@ -16,6 +17,7 @@ OPERATOR = Identity(FIRST_ADMIN, ("admin",), frozenset({EVERYTHING}), key_id="so
 """Whoever can open the admin socket."""
 
 MAX_NAME = 200
+_ACCOUNT = "account/"
 _KEY = """SELECT name, coalesce(role, roles), keys.id, kind, user_header, expires_at, revoked, disabled
     FROM keys JOIN users ON users.id = user WHERE keys.{} = ?"""
 
@@ -29,6 +31,7 @@ class _Grant(Struct, frozen=True):
 
 class Identifier:
     def __init__(self, users: Users) -> None:
+        self.accounts = Accounts(users)
         self._users = users
         self._grants: Recent[str, _Grant] = Recent(20_000)
         self._as_of = users.changes
@@ -56,10 +59,23 @@ class Identifier:
             return self._behind(grant, await self._users.meet(f"{grant.identity.user}/{name}"))
         return replace(grant.identity, personal=False) if maybe_shared and grant.kind == "shared" else grant.identity
 
+    def of_account(self, channel: str, sender: str) -> Identity:
+        name = self.accounts.user_of(channel, sender)
+        person = None if name is None else self._users.find(name)
+        if person is None or person.disabled:
+            raise Unauthorized("This user is disabled." if person else "This account is no longer let in.")
+        roles = person.roles or (self.accounts.doors[channel].role,)
+        return self._identity(person.name, roles, f"{_ACCOUNT}{channel}/{sender}")
+
     def again(self, user: str, key_id: str, personal: bool) -> Identity:
         """The rights, as they are now, of someone who was identified earlier. Raises if the key no longer holds."""
         if key_id == OPERATOR.key_id:
             return OPERATOR
+        if key_id.startswith(_ACCOUNT):
+            identity = self.of_account(*key_id.split("/", 2)[1:])
+            if identity.user != user:
+                raise Unauthorized("The account is now linked to another user.")
+            return identity
         grant = self._grant("id", key_id)
         self._check_expiry(grant)
         person = self._users.find(user) if grant.user_header is not None else None

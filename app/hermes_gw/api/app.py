@@ -12,6 +12,7 @@ from litestar.types import ASGIApp, Receive, Scope, Send
 from hermes_gw.api import (
     admin,
     admin_tools,
+    channels,
     chat,
     intent,
     knowledge,
@@ -46,6 +47,7 @@ ROUTES: list[Any] = [
     *openai.ROUTES,
     *tools.ROUTES,
     *mcp.ROUTES,
+    *channels.ROUTES,
     *intent.ROUTES,
     *memory.ROUTES,
     *knowledge.ROUTES,

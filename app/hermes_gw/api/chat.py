@@ -9,6 +9,7 @@ from hermes_gw.access.roles import CHAT
 from hermes_gw.api.requests import ApiRequest, Json, header, shaped
 from hermes_gw.api.turns import KEEP_ALIVE, Chat, event_stream, events, idempotency
 from hermes_gw.engine.results import TurnResult
+from hermes_gw.gateway.commands import Said
 from hermes_gw.gateway.inbound import Receipt
 
 
@@ -21,13 +22,13 @@ async def chat(request: ApiRequest) -> Response[TurnResult]:
     inbound = asked.inbound(identity, "cli" if identity.operator else "api", key, bool(asked.stream))
     if identity.operator and asked.session_id:
         await request.own_session(asked.session_id)
-    receipt = await request.gateway.submit(inbound)
+    receipt = await request.gateway.commands.submit(inbound)
     if asked.stream:
         return event_stream(_stream(receipt, request.control.server.keep_alive), {})  # type: ignore[return-value]
     return Json(await receipt.result())
 
 
-async def _stream(receipt: Receipt, quiet: float) -> AsyncIterator[bytes]:
+async def _stream(receipt: Receipt | Said, quiet: float) -> AsyncIterator[bytes]:
     async for batch in events(receipt, quiet):
         lines = [b"event: %b\ndata: %b\n\n" % (event["type"].encode(), msgspec.json.encode(event)) for event in batch]
         yield b"".join(lines) or KEEP_ALIVE

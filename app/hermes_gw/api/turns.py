@@ -18,6 +18,7 @@ from hermes_gw.core.messages import File, Image, Message, Part, Text
 from hermes_gw.engine.live import ApprovalNeeded, Progress, ToolProgress
 from hermes_gw.engine.options import NO_OPTIONS, Options
 from hermes_gw.engine.results import TurnResult
+from hermes_gw.gateway.commands import Said
 from hermes_gw.gateway.inbound import Idempotency, Inbound, Receipt
 from hermes_gw.models.queue import Priority
 from hermes_gw.models.router import Constraints
@@ -97,8 +98,9 @@ def idempotency(key: str | None, request: dict[str, Any], *context: str | None) 
     return Idempotency(key, msgspec.json.encode([essence, context], order="sorted"))
 
 
-def accepted(receipt: Receipt) -> dict[str, Any]:
-    return {"type": "accepted", "session_id": receipt.session.id, "trace_id": receipt.turn.id}
+def accepted(receipt: Receipt | Said) -> dict[str, Any]:
+    trace_id = receipt.turn.id if isinstance(receipt, Receipt) else None
+    return {"type": "accepted", "session_id": receipt.session and receipt.session.id, "trace_id": trace_id}
 
 
 def progressed(progress: Progress) -> dict[str, Any]:
@@ -117,7 +119,7 @@ def failed(error: GatewayError) -> dict[str, Any]:
     return {"type": "error", "status": error.status, **error_body(error)}
 
 
-async def events(receipt: Receipt, quiet: float) -> AsyncIterator[list[dict[str, Any]]]:
+async def events(receipt: Receipt | Said, quiet: float) -> AsyncIterator[list[dict[str, Any]]]:
     """In batches; an empty one after each `quiet` seconds. The last event is `done` or `error`."""
     yield [accepted(receipt)]
     try:

@@ -16,10 +16,11 @@ from hermes_gw.core.errors import BadInput, Forbidden, GatewayError, OverQuota, 
 from hermes_gw.core.identity import Identity
 from hermes_gw.engine.results import result_of
 from hermes_gw.gateway.claims import fingerprint
+from hermes_gw.gateway.commands import Said
 from hermes_gw.gateway.inbound import Receipt
+from hermes_gw.gateway.outbox import SOCKETS
 from hermes_gw.sessions.session import Session, Turn
 
-CHANNEL = "ws"
 PROTOCOL = "hermes-gw"
 _MAX_UNPLACED = 32
 
@@ -51,7 +52,7 @@ async def conversation(socket: Socket) -> None:
             identity = await _caller(socket)
             inbox = None
             if name := socket.query_params.get("inbox"):
-                inbox = ReplyAddress(CHANNEL, fingerprint(identity.user, identity.key_id, name))
+                inbox = ReplyAddress(SOCKETS, fingerprint(identity.user, identity.key_id, name))
                 held.enter_context(site_of(socket).gateway.outbox.reserve(inbox))
         except GatewayError as error:
             await _refuse(socket, error)
@@ -141,7 +142,13 @@ class _Connection:
     async def _chat(self, identity: Identity, envelope: Envelope, request: dict[str, Any]) -> None:
         gateway, asked = self._site.gateway, shaped(request, turns.Chat)
         key = turns.idempotency(envelope.idempotency_key, request)
-        receipt = await gateway.submit(asked.inbound(identity, CHANNEL, key, asked.stream is not False, self._inbox))
+        receipt = await gateway.commands.submit(
+            asked.inbound(identity, SOCKETS, key, asked.stream is not False, self._inbox)
+        )
+        if isinstance(receipt, Said):
+            await self._send(envelope.id, turns.accepted(receipt))
+            await self._send(envelope.id, turns.done(await receipt.result()))
+            return
         if receipt.turn.id in self._followers:
             raise BadInput("This connection is already following that turn.")
         follower = self._tasks.create_task(self._follow(receipt, envelope.id, asked.stream is not False))

@@ -22,7 +22,7 @@ class ChannelSettings(Settings, frozen=True, kw_only=True, tag_field="type"):
     bots: bool = False
     stream: bool = True
     block: tuple[str, ...] = ()
-    max_messages_per_minute: Count | None = 60
+    max_messages_per_minute: Count | None = 120
     max_age: Duration | None = Duration(86_400)
     max_attachment: Size = Size(20 * 1024**2)
     when_down: Literal["queue", "fallback", "notice", "discard"] = "queue"

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from hermes_gw.access.roles import RoleSettings, with_built_in_rights
+from hermes_gw.access.roles import BUILT_IN, RoleSettings, with_built_in_rights
 from hermes_gw.api.settings import ServerSettings
+from hermes_gw.channels.table import AnyChannel
 from hermes_gw.cli.options import Place
 from hermes_gw.config.reader import convert, read_tree
 from hermes_gw.core.errors import ConfigError
@@ -39,6 +40,7 @@ class Configuration(Settings, frozen=True):
     session: SessionSettings = SessionSettings()
     quota: QuotaSettings = QuotaSettings()
     roles: dict[Name, RoleSettings] = {}
+    channels: tuple[AnyChannel, ...] = ()
     tools: ToolsSettings = ToolsSettings()
     custom_tools: tuple[CustomTool, ...] = ()
     mcp_servers: tuple[McpServerSettings, ...] = ()
@@ -58,8 +60,11 @@ class Configuration(Settings, frozen=True):
             if count > 1:
                 raise ValueError(f"`{name}` is the name of two models or agents; each needs its own")
         for model in self.models:
+            alike = (
+                {name for name, kind in kinds.items() if kind == model.kind} if model.kind == "transcription" else chat
+            )
             for name in model.fallback:
-                _refer(name, chat - {model.name}, f"the `fallback` of model `{model.name}`")
+                _refer(name, alike - {model.name}, f"the `fallback` of model `{model.name}`")
         for agent in self.agents:
             for name in agent.models or ():
                 _refer(name, chat, f"the `models` of agent `{agent.name}`")
@@ -67,11 +72,24 @@ class Configuration(Settings, frozen=True):
                 raise ValueError(f"the `models` of agent `{agent.name}` may not be empty")
             if agent.model not in (AUTO, *HINTS):
                 _refer(agent.model, set(agent.models or chat), f"the `model` of agent `{agent.name}`")
-        for name in self.quota.channels:
-            _refer(name, _CHANNELS, "`quota.channels`")
+        self._check_channels()
         for name in self.quota.agents:
             _refer(name, {agent.name for agent in self.agents}, "`quota.agents`")
         check_ids(self.mcp_servers)
+
+    def _check_channels(self) -> None:
+        own = {channel.name for channel in self.channels}
+        for name, count in Counter([*_CHANNELS, *(channel.name.lower() for channel in self.channels)]).items():
+            if count > 1:
+                raise ValueError(f"`{name}` is the name of two channels, or of one that is built in")
+        for channel in self.channels:
+            _refer(channel.role, {*BUILT_IN, *self.roles}, f"the `role` of channel `{channel.name}`")
+            if channel.agent is not None:
+                _refer(channel.agent, {agent.name for agent in self.agents}, f"the `agent` of channel `{channel.name}`")
+            if channel.fallback is not None:
+                _refer(channel.fallback, own - {channel.name}, f"the `fallback` of channel `{channel.name}`")
+        for name in self.quota.channels:
+            _refer(name, _CHANNELS | own, "`quota.channels`")
 
 
 def _refer(name: str, known: set[str], where: str) -> None:

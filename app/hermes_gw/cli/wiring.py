@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from hermes_gw.access import actions
+from hermes_gw.access import accounts, actions, pairing
 from hermes_gw.access import events as access_events
 from hermes_gw.access.roles import Roles
 from hermes_gw.access.users import FIRST_ADMIN, new_secret
@@ -22,6 +22,7 @@ from hermes_gw.core.errors import ConfigError
 from hermes_gw.core.journal import StreamKind
 from hermes_gw.engine.intent import finder
 from hermes_gw.gateway import claims
+from hermes_gw.gateway.channels import events as channel_events
 from hermes_gw.gateway.gateway import Gateway
 from hermes_gw.gateway.memory import SESSION_PROJECTIONS
 from hermes_gw.insight.audit import AUDIT, Audit
@@ -50,10 +51,14 @@ STREAM_KINDS = (
     access_events.STREAMS,
     tool_events.STREAMS,
     *claims.STREAMS,
+    accounts.STREAMS,
+    pairing.STREAMS,
+    *channel_events.STREAMS,
     *finder.STREAMS,
     *memory.STREAMS,
 )
 ADMIN_KEY = "admin.key"
+_LAST_POSTS_SECONDS = 3
 
 
 def _private(configuration: Configuration) -> list[Path]:
@@ -117,6 +122,7 @@ class Assembly:
             configuration, self.sandbox, self._client, [*gateway.keeper.tools, *self._surroundings.tools]
         )
         gateway.toolbox.registry.check(tools.custom)
+        channels = gateway.channels.plan(configuration.channels)
         if self.tls is not None and configuration.server.tls:
             load_certificate(configuration.server.tls, self.tls)
         self._client.routes = routes
@@ -135,6 +141,7 @@ class Assembly:
         gateway.intents.configure(configuration.intent)
         gateway.keeper.configure(configuration.memory)
         gateway.caps.configure(configuration.quota)
+        gateway.channels.adopt(channels, configuration.channels)
         gateway.housekeeping.settings_changed()
         gateway.log.set_level(configuration.observability.log_level)
         self.server = configuration.server
@@ -169,8 +176,10 @@ class Assembly:
 
     def notes(self) -> dict[str, str]:
         broken = {f"tool {name}": f"off: {cause}" for name, cause in self.gateway.toolbox.registry.broken.items()}
+        statuses = self.gateway.channels.statuses() if self.address else []
+        channels = {f"channel {s.name}": f"{s.state}: {s.cause}" if s.cause else s.state for s in statuses}
         return {"sandbox": f"off: {self.sandbox.unavailable}" if self.sandbox.unavailable else self.sandbox.level} | (
-            self.mcp.notes() | broken
+            self.mcp.notes() | broken | channels
         )
 
     async def _tools_ready(self) -> None:
@@ -195,18 +204,22 @@ class Assembly:
         self.sandbox.warm_up()
         self.mcp.start()
         gateway.keeper.start()
+        gateway.channels.courier.open = True
         if resumed := await gateway.lanes.recover():
             gateway.log.info("recovering", turns=resumed)
+        await gateway.channels.start()
         self._housekeeping = asyncio.create_task(gateway.housekeeping.run())
 
     async def drain(self, seconds: float) -> None:
         gateway = self.gateway
+        await gateway.channels.stop_taking()
         gateway.intake.open = False
         if self._housekeeping is not None:
             self._housekeeping.cancel()
             await asyncio.wait([self._housekeeping])
         if unfinished := await gateway.lanes.drain(seconds, gateway.direct.running):
             gateway.log.warning("left_for_next_start", turns=unfinished)
+        await gateway.channels.close(min(seconds, _LAST_POSTS_SECONDS))
 
 
 @asynccontextmanager
@@ -225,7 +238,7 @@ async def assemble(surroundings: Surroundings, configuration: Configuration) -> 
         stack.push_async_callback(catalog.close)
         sandbox = LocalSandbox(configuration.sandbox, data_dir, _private(configuration), environment, log)
         stack.push_async_callback(sandbox.close)
-        gateway = Gateway(journal, clock, catalog, Disk(data_dir), log)
+        gateway = Gateway(journal, clock, catalog, client, Disk(data_dir), log)
         await gateway.toolbox.registry.load()
         await gateway.intents.load()
         await gateway.keeper.load()

@@ -25,8 +25,8 @@ class Bucket:
     def __init__(self) -> None:
         self._full_at = 0.0
 
-    def wait(self, now: float, per_minute: int, burst: int) -> float:
+    def wait(self, now: float, per_minute: float, burst: int) -> float:
         return max(0.0, self._full_at - now - (burst - 1) * 60 / per_minute - 1e-6)
 
-    def take(self, now: float, per_minute: int) -> None:
+    def take(self, now: float, per_minute: float) -> None:
         self._full_at = max(self._full_at, now) + 60 / per_minute

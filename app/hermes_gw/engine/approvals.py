@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+from collections.abc import Awaitable, Callable
 from datetime import datetime
 from typing import Any
 
@@ -40,6 +41,8 @@ def _shown(session: Session, turn: Turn, asked: e.ApprovalAsked) -> Approval:
 
 class Approvals:
     def __init__(self, sessions: Sessions) -> None:
+        self.on_asked: Callable[[Turn, Approval], Awaitable[None]] | None = None
+        """Puts the question to a sender who is not listening to the turn. It may be told of one question twice."""
         self._sessions = sessions
         self._answered: dict[str, asyncio.Event] = {}
 
@@ -58,6 +61,8 @@ class Approvals:
             live.emit(ApprovalNeeded(asked.id, tool, shown.arguments, shown.expires_at))
             self._answered[asked.id] = answered = asyncio.Event()
             try:
+                if self.on_asked is not None:
+                    await self.on_asked(turn, shown)
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(answered.wait(), (asked.expires - sessions.clock()) / 1000)
             finally:

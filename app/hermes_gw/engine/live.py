@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from itertools import takewhile
 from types import TracebackType
 from typing import Any, Literal
 
@@ -57,6 +58,11 @@ class LiveTurn:
         self._progress.append(progress)
         if self.streaming:
             self._wake()
+
+    def text_so_far(self) -> str:
+        """Of the step under way. It is for a draft that can be rewritten, so reading it commits the turn to nothing."""
+        latest = takewhile(lambda progress: isinstance(progress, Delta), reversed(self._progress))
+        return "".join([delta.text for delta in latest if isinstance(delta, Delta) and delta.kind == "text"][::-1])
 
     def mark(self) -> int:
         return len(self._progress)

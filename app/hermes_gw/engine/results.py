@@ -10,7 +10,7 @@ from hermes_gw.sessions.views import FileView, file_view
 
 
 class TurnResult(Struct, frozen=True):
-    session_id: str
+    session_id: str | None
     version: int
     reply: str
     model: str | None
@@ -18,7 +18,8 @@ class TurnResult(Struct, frozen=True):
     usage: Usage
     usage_estimated: bool
     cost_usd: float | None
-    trace_id: str
+    trace_id: str | None
+    """None for a slash command, which is no turn and may have no session."""
     outcome: Outcome
     finish: str | None
     notices: tuple[str, ...]

@@ -18,6 +18,8 @@ from hermes_gw.engine.toolbox import Toolbox
 from hermes_gw.gateway.admission import Admission
 from hermes_gw.gateway.agents import Agents
 from hermes_gw.gateway.caps import Caps
+from hermes_gw.gateway.channels.service import Channels
+from hermes_gw.gateway.commands import Commands
 from hermes_gw.gateway.direct import DirectCalls
 from hermes_gw.gateway.housekeeping import Housekeeping
 from hermes_gw.gateway.intake import Intake
@@ -28,6 +30,7 @@ from hermes_gw.gateway.placement import Placement
 from hermes_gw.gateway.settings import QuotaSettings
 from hermes_gw.memory.service import Memory
 from hermes_gw.models.catalog import Catalog
+from hermes_gw.outbound.client import Client
 from hermes_gw.sessions import events as e
 from hermes_gw.sessions.ledger import Ledger
 from hermes_gw.sessions.repository import Sessions
@@ -41,7 +44,7 @@ from hermes_gw.telemetry.metrics import Metrics
 class Gateway:
     """It starts with default settings; the wiring gives each part its own before anything is accepted."""
 
-    def __init__(self, journal: Journal, clock: Clock, catalog: Catalog, disk: Disk, log: Log) -> None:
+    def __init__(self, journal: Journal, clock: Clock, catalog: Catalog, client: Client, disk: Disk, log: Log) -> None:
         self.journal = journal
         self.catalog = catalog
         self.log = log
@@ -66,9 +69,12 @@ class Gateway:
         self.direct = DirectCalls(self.sessions, self.toolbox, self.admission, self.actions)
         self.lanes = Lanes(self.services, self.toolbox, self.admission, self.outbox, self.agents.job_for)
         self.intake = Intake(self.sessions, catalog, self.agents, self.admission, self.lanes, self.toolbox)
-        self.submit = Placement(self.sessions, self.intake, self.lanes).submit
+        self.placement = Placement(self.sessions, self.intake, self.lanes)
+        self.submit = self.placement.submit
+        self.commands = Commands(self)
         self.housekeeping = Housekeeping(self.sessions, self.outbox, self.toolbox.files, log)
-        self.housekeeping.chores.append(self.keeper.chore)
+        self.channels = Channels(self, client)
+        self.housekeeping.chores += self.keeper.chore, self.channels.chore
         self._wrote_at = 0.0
         for name, meaning, read in (
             ("hermes_turns_running", "Turns under way.", lambda: self.lanes.running),

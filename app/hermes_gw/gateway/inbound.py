@@ -41,6 +41,7 @@ class Inbound(Struct, frozen=True):
     streaming: bool = False
     reply_to: ReplyAddress | None = None
     idempotency: Idempotency | None = None
+    language: str = ""
 
 
 class Receipt(Struct, frozen=True):

@@ -58,7 +58,10 @@ class Intake:
     async def accept(self, inbound: Inbound, session: Session, claim: Claim | None) -> Receipt:
         self.check_open()
         identity, options = inbound.identity, inbound.options
-        own = session.created.agent if session.version and inbound.agent is None else ""
+        own = session.agent if inbound.agent is None else ""
+        if session.model and not options.model:
+            options = replace(options, model=session.model)
+            inbound = replace(inbound, options=options)
         agent = self._agents.of_session(own) if own else self._agents.find(inbound.agent)
         models = self._catalog.router.candidates(options.model or agent.model, agent.models)
         self._check_takes_messages(session)
@@ -67,12 +70,16 @@ class Intake:
         history = await _stamped(inbound.history, now, counter) if inbound.history and not session.turns else []
         if inbound.keep:
             await self._check_fits(inbound, session, agent, messages, models)
-        payer = e.Payer(session.created.user if session.version else identity.user, agent.name, inbound.channel)
+        if identity.group:
+            await self._admission.check_storage(identity.group)
+        user = session.created.user if session.version and not identity.group else identity.user
+        payer = e.Payer(user, agent.name, inbound.channel)
         degraded = await self._admission.admit(payer, session, options.priority)
         id = ids.trace_id(now)
         live = self._lanes.live[id] = LiveTurn(inbound.streaming, None if inbound.keep else history)
         self._agents.fresh[id] = identity, agent, options
-        accepted = e.Accepted(id, payer, identity.key_id, True, inbound.reply_to, degraded, identity.personal)
+        to = inbound.reply_to and replace(inbound.reply_to, context=None)
+        accepted = e.Accepted(id, payer, identity.key_id, True, to, degraded, identity.personal, inbound.language)
         try:
             self.check_open()
             if claim is not None:
@@ -152,7 +159,9 @@ class Intake:
             pieces = (Piece(own_scope(created, session.stream), digest_of(data), data),)
         if session.open_turns:
             accepted = replace(accepted, started=False)
-        return [*entries, e.entry(accepted, e.Input(tuple(messages), pieces[0].digest if pieces else None), pieces)]
+        context = inbound.reply_to.context if inbound.reply_to else None
+        body = e.Input(tuple(messages), pieces[0].digest if pieces else None, context)
+        return [*entries, e.entry(accepted, body, pieces)]
 
 
 async def _stamped(messages: Sequence[Message], now: int, counter: Counter) -> list[Message]:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Collection
+from itertools import takewhile
 from typing import Any
 
 from hermes_gw.core.errors import GatewayError, StorageError, Unavailable
@@ -16,6 +17,7 @@ from hermes_gw.sessions.session import Session, Turn
 
 # A turn during which the gateway died this often may be what kills it.
 MAX_RESUMES = 20
+STOPPED = "The turn was stopped."
 
 
 class Lanes:
@@ -29,6 +31,8 @@ class Lanes:
     ) -> None:
         self.live: dict[str, LiveTurn] = {}
         """By turn. Every turn in here has entered the admission's count."""
+        self.on_start: Callable[[Session, Turn, LiveTurn], None] = lambda session, turn, live: None
+        """Told of each turn that has a reply address, as it starts or resumes."""
         self._services = services
         self._toolbox = toolbox
         self._admission = admission
@@ -72,12 +76,14 @@ class Lanes:
         self.live[turn.id] = LiveTurn(streaming=False)
         return self.live[turn.id]
 
-    async def stop(self, session: Session, reason: str = "The turn was stopped.") -> None:
-        """End the running turn and those that wait. Their messages stay."""
-        turns = [live for turn in session.open_turns if (live := self.live_turn(session, turn))]
+    async def stop(self, session: Session, reason: str = STOPPED, only: Collection[Turn] | None = None) -> None:
+        """End the running turn and those that wait. Their messages stay. Those behind a turn that goes on end later."""
+        chosen = [turn for turn in session.open_turns if only is None or turn in only]
+        at_front = len(list(takewhile(chosen.__contains__, session.open_turns)))
+        turns = [live for turn in chosen if (live := self.live_turn(session, turn))]
         for live in turns:
             live.stop(reason)
-        for live in turns:
+        for live in turns[:at_front]:
             await live.wait()
 
     async def present_work_done(self) -> None:
@@ -144,6 +150,8 @@ class Lanes:
             end = ending(turn, None, error, [])
             await services.commit(session, lambda: [end], live)
         else:
+            if turn.accepted.reply_to is not None:
+                self.on_start(session, turn, live)
             await run.run()
 
     def _report(self, session: Session, turn: Turn) -> None:

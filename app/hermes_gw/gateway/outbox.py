@@ -16,6 +16,8 @@ from hermes_gw.sessions.repository import Sessions
 from hermes_gw.sessions.session import Session, Turn
 
 EXPIRES = DAY
+SOCKETS = "ws"
+"""The channel whose chats are reserved by their connections. Chat platforms have a courier."""
 
 Send = Callable[[Session, Turn], Awaitable[None]]
 
@@ -23,11 +25,15 @@ Send = Callable[[Session, Turn], Awaitable[None]]
 class Outbox:
     def __init__(self, sessions: Sessions) -> None:
         self._sessions = sessions
+        self.on_news: Callable[[ReplyAddress], None] = lambda address: None
+        """Told of each new answer for a chat that nobody has reserved."""
         self._news: dict[tuple[str, str], asyncio.Event] = {}
 
     def notify(self, address: ReplyAddress) -> None:
         if news := self._news.get((address.channel, address.chat)):
             news.set()
+        else:
+            self.on_news(address)
 
     def waiting(self) -> int:
         return int(self._sessions.journal.lookup("SELECT count(*) FROM outbox")[0][0])
@@ -63,5 +69,6 @@ class Outbox:
     async def expire(self) -> None:
         """An answer that is a day late is not sent any more. It is still in its session."""
         late = self._sessions.clock() - EXPIRES
-        for id, turn in await self._sessions.journal.query("SELECT session, turn FROM outbox WHERE at < ?", (late,)):
+        sql = "SELECT session, turn FROM outbox WHERE channel = ? AND at < ?"
+        for id, turn in await self._sessions.journal.query(sql, (SOCKETS, late)):
             await self._sessions.append(await self._sessions.load(id), e.entry(e.Delivered(turn, ok=False)))

@@ -57,7 +57,7 @@ class Placement:
     async def _place(self, inbound: Inbound, claim: Claim | None) -> Receipt:
         sessions, identity, name, plain = self._sessions, inbound.identity, inbound.conversation, inbound.agent == ""
         if inbound.session_id is not None:
-            return await self._accept(inbound, await sessions.owned(identity, inbound.session_id), claim)
+            return await self._accept(inbound, await self.session_of(identity, inbound.session_id), claim)
         if name is None:
             return await self._accept(inbound, sessions.blank(inbound.channel), claim)
         session = await self._own(identity, name) if ids.is_id(name) else None
@@ -77,6 +77,9 @@ class Placement:
 
                 return await self._accept(inbound, sessions.blank(inbound.channel), claim_both)
         return await self._in_conversation(inbound, session, claim)
+
+    async def session_of(self, identity: Identity, id: str) -> Session:
+        return await self._sessions.owned(replace(identity, user=identity.group) if identity.group else identity, id)
 
     async def _own(self, identity: Identity, id: str) -> Session | None:
         try:

@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from hermes_gw.core.errors import Unavailable
-from hermes_gw.core.messages import NO_USAGE, Usage
+from hermes_gw.core.messages import NO_USAGE, File, Usage
 from hermes_gw.models.endpoint import Exchange
 from hermes_gw.models.errors import ModelError
 from hermes_gw.models.model import Model
@@ -177,3 +177,16 @@ class EmbeddingCall(Call[list[list[float]]]):
         attempt.estimated = plausible(result.usage) is None
         attempt.usage = plausible(result.usage) or Usage(input=sum(map(attempt.model.counter.count, self.texts)))
         return result.vectors
+
+
+class TranscriptionCall(Call[str]):
+    audio: File
+
+    async def transcribe(self, route: Route, audio: File) -> str:
+        self.audio = audio
+        return await self.run(route)
+
+    async def _send(self, attempt: Attempt) -> str:
+        text = await attempt.model.endpoint.transcribe(self.audio)
+        attempt.usage, attempt.estimated = Usage(output=attempt.model.counter.count(text)), True
+        return text

@@ -1,6 +1,7 @@
 """One configured model's server: a single attempt at a time, with no retry. It owns the sockets and the clock."""
 
 import asyncio
+import io
 import re
 import time
 from collections.abc import Callable
@@ -37,6 +38,13 @@ _SHORTEST_REAL_KEY = 8
 _LAST_BYTES_SECONDS = 0.25
 _SHORT_IDS = re.compile(r"mi[sx]tral|(code|dev|magi|mini)stral|pixtral", re.IGNORECASE)
 _STARTS_IN_REASONING = re.compile(r"deepseek-r1|qwq|qwen.*thinking", re.IGNORECASE)
+
+
+class _Transcript(msgspec.Struct):
+    text: str
+
+
+_decode_transcript = msgspec.json.Decoder(_Transcript).decode
 
 
 class Server(Protocol):
@@ -291,18 +299,32 @@ class Endpoint:
             usages.append(result.usage)
         return Embeddings(vectors, sum(filter(None, usages), NO_USAGE) if all(usages) else None)
 
-    async def _send(self, url: URL, body: bytes | None) -> aiohttp.ClientResponse:
-        response = await self._client.send("POST" if body else "GET", url, self._headers, body, self._timeout)
+    async def transcribe(self, audio: File) -> str:
+        form = aiohttp.FormData(
+            {"model": self.settings.served_as, **{k: str(v) for k, v in self.settings.parameters.items()}}
+        )
+        form.add_field("file", io.BytesIO(audio.data), filename=audio.name, content_type=audio.media_type)
+        chat_url = self._format.chat_url
+        question = Question((chat_url.parent.parent / "audio/transcriptions").with_query(chat_url.query), form)
+        return (await self._ask(question, _decode_transcript, self.settings.timeouts.first_token)).text.strip()
+
+    async def _send(self, url: URL, body: bytes | aiohttp.FormData | None) -> aiohttp.ClientResponse:
+        headers = self._headers
+        if isinstance(body, aiohttp.FormData):
+            headers = {name: value for name, value in headers.items() if name.lower() != "content-type"}
+        response = await self._client.send("POST" if body else "GET", url, headers, body, self._timeout)
         if response.status == 200:
             return response
         async with response:
             answer = (await _read_up_to(response, _MAX_ERROR_BYTES))[:_MAX_ERROR_BYTES]
         if len(self._key) >= _SHORTEST_REAL_KEY:  # The message goes to the caller.
             answer = answer.replace(self._key, MASK.encode())
-        raise classify(response.status, answer, response.headers, body or b"")
+        raise classify(response.status, answer, response.headers, body if isinstance(body, bytes) else b"")
 
     async def _ask(self, question: Question, decode: Callable[[bytes], T], seconds: float | None) -> T:
-        body = None if question.body is None else msgspec.json.encode(question.body)
+        body = (
+            question.body if isinstance(question.body, aiohttp.FormData | None) else msgspec.json.encode(question.body)
+        )
         try:
             async with asyncio.timeout(seconds or None), await self._send(question.url, body) as response:
                 return decode(await _read_up_to(response, MAX_REPLY_BYTES))

@@ -82,7 +82,11 @@ class Router:
         allowed = self._chat if among is None else [model for model in self._chat if model.name in among]
         if (named := self.models.get(hint)) is not None:
             if named not in allowed:
-                why = "makes embeddings only" if named.settings.kind != "chat" else "is not one of this agent's"
+                why = (
+                    f"makes {named.settings.kind}s only"
+                    if named.settings.kind != "chat"
+                    else "is not one of this agent's"
+                )
                 raise BadInput(f"The model `{hint}` {why}.")
             return [named]
         if hint != AUTO and hint not in HINTS:

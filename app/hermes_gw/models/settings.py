@@ -52,7 +52,7 @@ class ModelSettings(Settings, frozen=True):
     model: str | None = None
     api_key: Secret | None = None
     headers: dict[str, Secret] = {}
-    kind: Literal["chat", "embedding"] = "chat"
+    kind: Literal["chat", "embedding", "transcription"] = "chat"
     context_window: Count | None = None
     vocabulary: str = "o200k_base"
     price: Price | None = None
@@ -75,6 +75,8 @@ class ModelSettings(Settings, frozen=True):
             raise ValueError(f"`{AUTO}` cannot be a model's name")
         if self.kind == "chat" and self.price is not None and self.price.output is None:
             raise ValueError("`price` needs `output` too")
+        if self.kind == "transcription" and self.provider != "openai":
+            raise ValueError("a `transcription` model needs provider `openai`, whose format such servers speak")
         if self.provider == "local":
             if not self.path or self.url:
                 raise ValueError("provider `local` needs `path`, a GGUF file, and takes no `url`")

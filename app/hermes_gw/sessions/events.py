@@ -58,6 +58,13 @@ class Labelled(Event, frozen=True, tag="labelled"):
     important: bool = False
 
 
+class Chose(Event, frozen=True, tag="chose"):
+    """For the turns from here on. With no model, the agent's own holds."""
+
+    agent: str
+    model: str | None = None
+
+
 class Payer(Struct, frozen=True, array_like=True, gc=False):
     """Whom a turn is counted against."""
 
@@ -76,12 +83,15 @@ class Accepted(Event, frozen=True, tag="accepted"):
     reply_to: ReplyAddress | None = None
     degraded: bool = False
     personal: bool = True
+    language: str = ""
 
 
 class Input(Body, frozen=True):
     messages: tuple[Message, ...]
     options: bytes | None = None
     """The digest of a piece that holds what the client asked for besides: instructions, tools, parameters."""
+    reply_context: str | None = None
+    """That of the reply address, which a header may not hold."""
 
 
 class Started(Event, frozen=True, tag="started"):
@@ -294,6 +304,7 @@ class Erased(Event, frozen=True, tag="erased"):
 SessionEvent = (
     Created
     | Labelled
+    | Chose
     | Accepted
     | Started
     | Resumed

@@ -8,6 +8,7 @@ from typing import Any, assert_never
 from msgspec import Struct
 from msgspec.structs import replace
 
+from hermes_gw.core.delivery import ReplyAddress
 from hermes_gw.core.files import StoredFile
 from hermes_gw.core.journal import Record
 from hermes_gw.core.messages import NO_USAGE, Message, Usage, add_costs
@@ -40,6 +41,8 @@ class Turn(Struct, eq=False):
     """The model's latest message."""
     position: int = 0
     """Of its first message in the visible conversation."""
+    before: int = 0
+    """The session's version just before it started."""
     steps: int = 0
     resumed: int = 0
     calls_started: Mapping[int, int] = _NOTHING
@@ -53,6 +56,10 @@ class Turn(Struct, eq=False):
     ending: e.Ending = _NO_ENDING
     version: int = 0
     """The session's version when it ended."""
+
+    @property
+    def reply_address(self) -> ReplyAddress | None:
+        return self.accepted.reply_to and replace(self.accepted.reply_to, context=self.input.reply_context)
 
 
 class Anchor(Struct, frozen=True, gc=False):
@@ -78,6 +85,8 @@ class Session:
         self.status: e.Status = "active"
         self.erased = False
         self.important = False
+        self.agent = ""
+        self.model: str | None = None
         self.usage = NO_USAGE
         self.cost_usd: float | None = None
         self.calls_of: dict[str, int] = {}
@@ -143,7 +152,10 @@ class Session:
                 self.active_at = record.at
             case e.Created():
                 self.created, self.created_at, self.active_at = event, record.at, record.at
+                self.agent = event.agent
                 self._label(record)
+            case e.Chose():
+                self.agent, self.model = event.agent, event.model
             case e.Labelled():
                 self.earlier_labels.append((record.version, self.labels, self.important))
                 self.important = event.important
@@ -192,7 +204,7 @@ class Session:
         self.view = self.transcript.extended(self.view, messages)
 
     def _start(self, turn: Turn) -> None:
-        turn.started, turn.position = True, self.view.length
+        turn.started, turn.position, turn.before = True, self.view.length, self.version
         self._show(*turn.input.messages)
 
     def _label(self, record: Record[e.SessionEvent]) -> None:

@@ -51,6 +51,8 @@ def _sessions(record: Record[e.SessionEvent]) -> Iterator[Statement]:
         case e.ApprovalAnswered():
             yield _PLAIN, (version, size, id)
             yield "DELETE FROM approvals WHERE id = ?", (event.id,)
+        case e.Chose():
+            yield _CHANGE.format(", agent = ?"), (version, size, event.agent, id)
         case e.Labelled():
             yield _LABELS, (version, size, version, id)
         case e.StatusChanged():

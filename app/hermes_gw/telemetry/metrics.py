@@ -65,6 +65,7 @@ class Metrics(Collector):
         self._cost = _Tally("hermes_cost_usd", "Cost of model calls with a known price.", "model")
         self._tools = _Tally("hermes_tool_calls", "Tool calls that ran.", "tool", "outcome")
         self._tool_seconds = _Tally("hermes_tool_seconds", "Time in tool calls.", "tool")
+        self._channels = _Tally("hermes_channel_messages", "What became of messages and posts.", "channel", "outcome")
         self._turn_seconds = _Timings("hermes_turn_seconds", "From accepting a message to its answer.")
         self._call_seconds = _Timings("hermes_model_call_seconds", "One call of a model.", "model")
         self.refusals = Counter("hermes_refusals", "Requests refused.", ["code"], registry=self._registry)
@@ -91,8 +92,19 @@ class Metrics(Collector):
         self._tools.add((tool, outcome))
         self._tool_seconds.add((tool,), seconds)
 
+    def channel_event(self, channel: str, outcome: str) -> None:
+        self._channels.add((channel, outcome))
+
     def collect(self) -> Iterator[Metric]:
-        for tally in (self._turns, self._calls, self._tokens, self._cost, self._tools, self._tool_seconds):
+        for tally in (
+            self._turns,
+            self._calls,
+            self._tokens,
+            self._cost,
+            self._tools,
+            self._tool_seconds,
+            self._channels,
+        ):
             yield tally.family()
         yield from (self._turn_seconds.family(), self._call_seconds.family())
         for name, meaning, read in self._gauges:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import deque
 from collections.abc import Iterable
 
 MASK = "[redacted]"
@@ -19,6 +20,7 @@ class Redactor:
 
     def __init__(self) -> None:
         self._secrets: set[str] = set()
+        self._passing: deque[str] = deque(maxlen=200)
         self._pattern = re.compile(_SHAPES)
         self._known: re.Pattern[str] | None = None
 
@@ -27,9 +29,15 @@ class Redactor:
         for secret in secrets:
             if len(secret) >= _SHORTEST_SECRET and secret.lower() not in _PLACEHOLDERS:
                 self._secrets |= {secret, json.dumps(secret)[1:-1]}
-        longest_first = sorted(self._secrets, key=len, reverse=True)
+        longest_first = sorted({*self._secrets, *self._passing}, key=len, reverse=True)
         self._pattern = re.compile("|".join([*map(re.escape, longest_first), _SHAPES]))
         self._known = re.compile("|".join(map(re.escape, longest_first))) if longest_first else None
+
+    def learn_token(self, token: str) -> None:
+        """One that was obtained at run time. These run out, so only the latest are kept."""
+        if len(token) >= _SHORTEST_SECRET and token not in self._passing:
+            self._passing.append(token)
+            self.learn(())
 
     def secrets(self, text: str) -> str:
         """Only the configured ones: for a tool's result, in which whatever looks like a key must stay as it is."""

@@ -155,7 +155,9 @@ class OpenAI:
     def __init__(self, settings: ModelSettings, url: URL) -> None:
         self._settings = settings
         self._tools = EncodedTools(_tool)
-        self._base = url.with_path(root(url, "/chat/completions", "/embeddings") or "/v1", keep_query=True)
+        self._base = url.with_path(
+            root(url, "/chat/completions", "/embeddings", "/audio/transcriptions") or "/v1", keep_query=True
+        )
         self.chat_url = under(self._base, "chat/completions")
         self.headers = {"Content-Type": "application/json"}
         if settings.api_key and "api-version" in url.query:  # Azure's deployments

@@ -1,0 +1,152 @@
+"""Who people are on chat platforms. An account is let in by its channel's `allow`, or by an admin's link to a user."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import ClassVar, assert_never
+
+import msgspec
+from msgspec import Struct
+
+from hermes_gw.access.users import Users
+from hermes_gw.core.delivery import ReplyAddress
+from hermes_gw.core.errors import NotFound, VersionConflict
+from hermes_gw.core.ids import moment
+from hermes_gw.core.journal import Entry, Event, Projection, Record, Statement, StreamKind
+
+PREFIX = "account"
+
+
+class Linked(Event, frozen=True, tag="linked"):
+    user: str
+    by_allow: bool = False
+    """It holds only while the channel's `allow` lists the sender."""
+
+
+class Reached(Event, frozen=True, tag="reached"):
+    """Body: the address of the sender's direct chat."""
+
+    erases: ClassVar[bool] = True
+
+
+class Unlinked(Event, frozen=True, tag="unlinked"):
+    erases: ClassVar[bool] = True
+
+
+AccountEvent = Linked | Reached | Unlinked
+
+
+def _apply(record: Record[AccountEvent]) -> Iterator[Statement]:
+    key = record.stream.split("/", 2)[1:]
+    match event := record.event:
+        case Linked():
+            yield (
+                """INSERT INTO accounts VALUES (?, ?, ?, ?, ?, 0)
+                    ON CONFLICT (channel, sender) DO UPDATE SET user = ?3, by_allow = ?4, at = ?5""",
+                (*key, event.user, event.by_allow, record.at),
+            )
+        case Reached():
+            yield "UPDATE accounts SET reached = ? WHERE channel = ? AND sender = ?", (record.version, *key)
+        case Unlinked():
+            yield "DELETE FROM accounts WHERE channel = ? AND sender = ?", key
+        case _:
+            assert_never(event)
+
+
+_SCHEMA = (
+    """CREATE TABLE accounts (channel TEXT, sender TEXT, user TEXT, by_allow INTEGER, at INTEGER, reached INTEGER,
+        PRIMARY KEY (channel, sender)) WITHOUT ROWID""",
+    "CREATE INDEX accounts_by_user ON accounts (user, channel)",
+)
+STREAMS = StreamKind(PREFIX, AccountEvent, (Projection("accounts", _SCHEMA, _apply),))
+
+
+class Door(Struct, frozen=True):
+    """A channel's terms."""
+
+    allow: frozenset[str]
+    role: str
+    """For users who have none of their own."""
+
+
+class Account(Struct, frozen=True):
+    channel: str
+    sender: str
+    user: str
+    by_allow: bool
+    since: datetime
+
+
+def own_user(channel: str, sender: str) -> str:
+    """No name that an admin or a front end gives has a colon before its first slash."""
+    return f"{channel}:{sender}"
+
+
+class Accounts:
+    def __init__(self, users: Users) -> None:
+        self.doors: Mapping[str, Door] = {}
+        self._users = users
+        self._journal = users.journal
+
+    def _row(self, channel: str, sender: str) -> tuple[str, bool, int] | None:
+        sql = "SELECT user, by_allow, reached FROM accounts WHERE channel = ? AND sender = ?"
+        return next(iter(self._journal.lookup(sql, (channel, sender))), None)
+
+    def user_of(self, channel: str, sender: str) -> str | None:
+        door, row = self.doors.get(channel), self._row(channel, sender)
+        return row[0] if door and row and (not row[1] or sender in door.allow) else None
+
+    async def admit(self, channel: str, sender: str) -> bool:
+        """Whether the sender is known. One whom `allow` lists becomes a user at their first message."""
+        if self.user_of(channel, sender) is None and (door := self.doors.get(channel)) and sender in door.allow:
+            linked = Entry(Linked((await self._users.meet(own_user(channel, sender))).name, by_allow=True))
+            await self._change(channel, sender, lambda: [] if self._row(channel, sender) else [linked])
+        return self.user_of(channel, sender) is not None
+
+    async def link(self, channel: str, sender: str, name: str | None, role: str | None) -> Account:
+        """With no name, to a user of the account's own. A role is given only to a user who is new or has none."""
+        users = self._users
+        users.roles.check([role] if role else [])
+        if name is None:
+            user = await users.meet(own_user(channel, sender))
+        else:
+            user = users.find(name) or await users.create(name, (role or self.doors[channel].role,))
+        if role and not user.roles:
+            await users.update(user.name, (role,), None)
+        await self._change(channel, sender, lambda: [Entry(Linked(user.name))])
+        return Account(channel, sender, user.name, False, moment(users.clock()))
+
+    async def unlink(self, channel: str, sender: str) -> None:
+        if self._row(channel, sender) is None:
+            raise NotFound("No such account is linked. `hermes-gw pairing accounts` lists them.")
+        await self._change(channel, sender, lambda: [Entry(Unlinked())])
+
+    async def listing(self, skip: int, limit: int) -> list[Account]:
+        sql = "SELECT channel, sender, user, by_allow, at FROM accounts ORDER BY channel, sender LIMIT ? OFFSET ?"
+        rows = await self._journal.query(sql, (limit, skip))
+        return [Account(channel, sender, user, bool(by), moment(at)) for channel, sender, user, by, at in rows]
+
+    def _address(self, channel: str, sender: str) -> ReplyAddress | None:
+        row = self._row(channel, sender)
+        record = self._journal.record(f"{PREFIX}/{channel}/{sender}", row[2]) if row and row[2] else None
+        return msgspec.msgpack.decode(record.body, type=ReplyAddress) if record and record.body else None
+
+    async def note_direct_chat(self, sender: str, address: ReplyAddress) -> None:
+        known = self._address(address.channel, sender)
+        if known is None or known.chat != address.chat:
+            await self._change(address.channel, sender, lambda: [Entry(Reached(), msgspec.msgpack.encode(address))])
+
+    def direct_chat(self, user: str, channel: str) -> ReplyAddress | None:
+        """Where the user has written to this channel in private."""
+        senders = self._journal.lookup("SELECT sender FROM accounts WHERE user = ? AND channel = ?", (user, channel))
+        chats = (self._address(channel, sender) for (sender,) in senders if self.user_of(channel, sender))
+        return next(filter(None, chats), None)
+
+    async def _change(self, channel: str, sender: str, decide: Callable[[], Sequence[Entry]]) -> None:
+        stream = f"{PREFIX}/{channel}/{sender}"
+        while entries := decide():
+            last = self._journal.record(stream)
+            try:
+                await self._journal.append(stream, last.version if last else 0, entries)
+                return
+            except VersionConflict:
+                continue

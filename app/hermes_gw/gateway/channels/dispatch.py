@@ -1,0 +1,163 @@
+"""From a stored message to its turn or command: who sent it, which session it belongs in, and what the model is shown.
+
+It may run twice for one message, after a crash. The message's id then finds the first run's turn or reply.
+"""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from hermes_gw.access.roles import CHAT
+from hermes_gw.channels.contract import Incoming
+from hermes_gw.channels.markup import literal
+from hermes_gw.core import ids
+from hermes_gw.core.errors import GatewayError, NotFound, StorageError
+from hermes_gw.core.identity import GROUP_MARK, Identity
+from hermes_gw.core.messages import Image, Message, Part, Text
+from hermes_gw.engine.options import NO_OPTIONS, Options
+from hermes_gw.engine.settings import AgentSettings
+from hermes_gw.engine.side_calls import SideCalls
+from hermes_gw.gateway import phrases as p
+from hermes_gw.gateway.channels.attachments import Unpacker
+from hermes_gw.gateway.channels.channel import Channel
+from hermes_gw.gateway.channels.events import Letter
+from hermes_gw.gateway.channels.posts import Posts
+from hermes_gw.gateway.claims import CONVERSATION, Claimed, Claims, fingerprint
+from hermes_gw.gateway.commands import Said, command_in
+from hermes_gw.gateway.inbound import Idempotency, Inbound
+from hermes_gw.models.settings import AUTO
+from hermes_gw.sessions import events as e
+from hermes_gw.sessions.session import Session
+
+if TYPE_CHECKING:
+    from hermes_gw.gateway.gateway import Gateway
+
+_LONGEST_QUOTE = 2000
+# A refusal that passes within this time is waited out: the sender cannot see it, and expects an answer.
+_WORTH_WAITING = 61
+_PASSING = ("session_busy", "overloaded", "restarting", "over_quota")
+
+
+class Dispatcher:
+    def __init__(self, gateway: "Gateway", posts: Posts) -> None:
+        self._gateway = gateway
+        self._posts = posts
+        self._claims = Claims(gateway.journal)
+
+    async def handle(self, channel: Channel, id: str, message: Incoming) -> None:
+        """Raises StorageError if it is to be tried again."""
+        to, user = message.address, ""
+        if self._posts.exists(id):
+            return
+        try:
+            identity = self._gateway.identifier.of_account(channel.name, message.sender)
+            user = identity.user
+            identity.require(CHAT)
+            if to.group:
+                identity = replace(identity, group=f"{GROUP_MARK}{channel.name}/{to.chat}")
+            else:
+                await self._gateway.identifier.accounts.note_direct_chat(message.sender, to)
+            reply = await self._dispatch(channel, id, message, identity)
+        except StorageError:
+            raise
+        except GatewayError as error:
+            reply = literal(error.message)
+        if reply:
+            await self._posts.queue(id, to, user, Letter(reply))
+
+    async def _dispatch(self, channel: Channel, id: str, message: Incoming, identity: Identity) -> str | None:
+        """What the gateway itself has to say, if no turn will."""
+        to, gateway = message.address, self._gateway
+        who = "" if to.group else message.sender
+        stream = f"{CONVERSATION}/{fingerprint(channel.name, to.chat, to.thread or '', who, identity.owner)}"
+        session = await self._session(identity, stream)
+        inbound = Inbound(
+            identity,
+            channel.name,
+            (),
+            session_id=session.id if session else None,
+            agent=channel.settings.agent,
+            reply_to=to,
+            idempotency=Idempotency(id, b""),
+            language=message.language,
+        )
+        if not message.attachments and (command := command_in(message.text)):
+            done = await gateway.commands.run(command, inbound)
+            if done.session is not None and done.session is not session:
+                await self._claims.claim(stream, self._claims.current(stream), Claimed(done.session.id))
+            return done.text if isinstance(done, Said) else None
+        if session is None:
+            session, agent = gateway.sessions.blank(channel.name), gateway.agents.find(channel.settings.agent).name
+            await self._claims.claim(stream, self._claims.current(stream), Claimed(session.id))
+            await gateway.sessions.append(session, e.entry(e.Created(identity.owner, agent, channel.name), e.Labels()))
+        parts, complaints = await self._parts(channel, message, identity, session)
+        if not parts:
+            return "\n\n".join(complaints) or p.EMPTY.say(message.language)
+        if complaints:
+            await self._posts.queue(fingerprint(id, "files"), to, identity.user, Letter("\n\n".join(complaints)))
+        asked = Message("user", (*_context(message, identity), *parts))
+        options = self._seeing(session) if any(isinstance(part, Image) for part in parts) else NO_OPTIONS
+        await self._submit(replace(inbound, messages=(asked,), session_id=session.id, agent=None, options=options))
+        return None
+
+    async def _session(self, identity: Identity, stream: str) -> Session | None:
+        claim = self._claims.current(stream)
+        try:
+            return await self._gateway.placement.session_of(identity, claim.event.session) if claim else None
+        except NotFound:
+            return None
+
+    def _agent(self, session: Session) -> AgentSettings:
+        return self._gateway.agents.of_session(session.agent)
+
+    async def _parts(
+        self, channel: Channel, message: Incoming, identity: Identity, session: Session
+    ) -> tuple[list[Part], list[str]]:
+        gateway, agent = self._gateway, self._agent(session)
+        words: list[Part] = [Text(message.text.strip())] if message.text.strip() else []
+        if not message.attachments:
+            return words, []
+        gateway.sessions.check_room(session)
+        await gateway.caps.check_storage(identity.owner)
+        router, payer = gateway.catalog.router, e.Payer(identity.user, agent.name, channel.name)
+        model = router.candidates(session.model or agent.model, agent.models)[0]
+        await model.prepare()
+        room = min(model.endpoint.window, gateway.sessions.settings.max_tokens or model.endpoint.window) // 4
+        calls = SideCalls(gateway.services, router, session, ids.trace_id(channel.now()), payer)
+        unpacker = Unpacker(channel, gateway.toolbox.files, session, calls, message.language, room)
+        await unpacker.unpack(message.attachments)
+        return [*unpacker.parts, *words], unpacker.complaints
+
+    def _seeing(self, session: Session) -> Options:
+        """If the session's model is blind, this turn goes to one of the agent's that is known to see."""
+        agent, router = self._agent(session), self._gateway.catalog.router
+        if any(
+            model.endpoint.vision is not False
+            for model in router.candidates(session.model or agent.model, agent.models)
+        ):
+            return NO_OPTIONS
+        seeing = (model.name for model in router.candidates(AUTO, agent.models) if model.endpoint.vision)
+        return Options(model=next(seeing, None))
+
+    async def _submit(self, inbound: Inbound) -> None:
+        while True:
+            try:
+                await self._gateway.submit(inbound)
+                return
+            except GatewayError as error:
+                if error.code not in _PASSING or not error.retry_after or error.retry_after > _WORTH_WAITING:
+                    raise
+                await asyncio.sleep(min(error.retry_after, 1))
+
+
+def _context(message: Incoming, identity: Identity) -> list[Text]:
+    """Who speaks, where several do, and what they reply to."""
+    notes = []
+    if identity.group:
+        # The name is the sender's own choice, so it stands beside the one that the gateway established.
+        name = " ".join(message.name.translate(dict.fromkeys(b"[]()")).split())[:60]
+        notes.append(f"[From {name} ({identity.user})]" if name else f"[From {identity.user}]")
+    if quote := message.quote.strip()[:_LONGEST_QUOTE]:
+        notes.append("[In reply to]\n" + "\n".join(f"> {line}" for line in quote.splitlines()))
+    return [Text(note, note=True) for note in notes]

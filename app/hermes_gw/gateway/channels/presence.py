@@ -1,0 +1,63 @@
+"""What a chat sees while its turn runs: that the agent is typing, and the answer as it grows. Any of it may fail."""
+
+import asyncio
+import contextlib
+import time
+
+from hermes_gw.channels.contract import Drafts, Post, Types
+from hermes_gw.channels.errors import ChannelError, Throttled
+from hermes_gw.channels.markup import Document
+from hermes_gw.core.delivery import ReplyAddress
+from hermes_gw.core.errors import GatewayError
+from hermes_gw.core.journal import Entry
+from hermes_gw.engine.live import LiveTurn
+from hermes_gw.gateway.channels import events as c
+from hermes_gw.gateway.channels.channel import Channel
+from hermes_gw.gateway.channels.letters import key_of
+from hermes_gw.gateway.channels.posts import Posts
+
+_CALL_SECONDS = 10
+_SHORTEST_PAUSE = 0.05
+# A quick answer needs no sign that it is coming.
+_TYPING_AFTER = 0.3
+
+
+async def _goes_on(live: LiveTurn, seconds: float) -> bool:
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(live.wait(), seconds)
+    return not live.done
+
+
+async def show_typing(channel: Channel, adapter: Types, to: ReplyAddress, live: LiveTurn) -> None:
+    pause = _TYPING_AFTER
+    with contextlib.suppress(ChannelError, GatewayError):
+        while await _goes_on(live, pause):
+            pause = channel.adapter.capabilities.typing_every
+            if not (live.parked_calls or channel.health.is_down):
+                await channel.ask(adapter.typing(to), _CALL_SECONDS)
+
+
+async def show_drafts(
+    channel: Channel, adapter: Drafts, to: ReplyAddress, turn_id: str, live: LiveTurn, posts: Posts
+) -> None:
+    """A draft holds the answer's first part. Its handle is stored, for the answer to finish it, even after a crash."""
+    can, pace = channel.adapter.capabilities, channel.settings.pace
+    pause, shown, left = can.draft_every if pace is None else max(pace, _SHORTEST_PAUSE), "", can.max_drafts
+    post, not_before = None, 0.0
+    with contextlib.suppress(ChannelError, GatewayError):
+        while left and await _goes_on(live, pause):
+            text = live.text_so_far()[: 2 * can.format.limit]
+            # It may not overtake an earlier answer that is still on its way.
+            held = channel.health.is_down or time.monotonic() < not_before or posts.next_for(to.channel, to.chat)
+            if held or text == shown or not (parts := Document(text).parts(can.format)):
+                continue
+            post = post or await posts.progress(turn_id)
+            draft = Post(key_of(turn_id, -1), parts[0].text, parts[0].plain, draft=post.draft)
+            try:
+                handle = await channel.ask(adapter.draft(to, draft), _CALL_SECONDS)
+            except Throttled as error:
+                not_before = time.monotonic() + (error.seconds or 5)
+                continue
+            shown, left = text, 0 if len(parts) > 1 else left - 1
+            if handle != post.draft:
+                await post.add(Entry(c.Drafted(), handle.encode()))

@@ -1,0 +1,218 @@
+"""All channels: which there are, starting and stopping them, and what joins them to turns."""
+
+import asyncio
+from collections.abc import Coroutine, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from hermes_gw.access.accounts import Account, Door
+from hermes_gw.access.pairing import Pairings
+from hermes_gw.channels.contract import Drafts, Receives, Types, WebReply, WebRequest
+from hermes_gw.channels.errors import ChannelError, Forged, Malformed
+from hermes_gw.channels.http import Http
+from hermes_gw.channels.settings import ChannelSettings
+from hermes_gw.core.errors import BadInput, NotFound, Unauthorized, Unavailable
+from hermes_gw.core.ids import moment
+from hermes_gw.engine.approvals import Approval
+from hermes_gw.engine.live import LiveTurn
+from hermes_gw.gateway import phrases as p
+from hermes_gw.gateway.channels import letters
+from hermes_gw.gateway.channels.channel import Channel
+from hermes_gw.gateway.channels.courier import Courier
+from hermes_gw.gateway.channels.dispatch import Dispatcher
+from hermes_gw.gateway.channels.events import Letter
+from hermes_gw.gateway.channels.health import State
+from hermes_gw.gateway.channels.inbox import Inbox
+from hermes_gw.gateway.channels.presence import show_drafts, show_typing
+from hermes_gw.gateway.claims import fingerprint
+from hermes_gw.gateway.outbox import EXPIRES, SOCKETS
+from hermes_gw.outbound.client import Client
+from hermes_gw.sessions.session import Session, Turn
+
+if TYPE_CHECKING:
+    from hermes_gw.gateway.gateway import Gateway
+
+_WEBHOOK_SECONDS = 30
+
+
+class ChannelStatus(Struct, frozen=True):
+    name: str
+    type: str
+    state: State
+    cause: str | None
+    warning: str | None
+    latency_ms: int | None
+    """The median of the latest checks and sends."""
+    heard_at: datetime | None
+    inbox: int
+    outbox: int
+    dead_letters: int
+
+
+def _connection(settings: ChannelSettings) -> ChannelSettings:
+    """Without the keys that can change while the adapter stays connected."""
+    return replace(settings, allow=(), role="user", agent=None, block=())
+
+
+class Channels:
+    def __init__(self, gateway: "Gateway", client: Client) -> None:
+        self.all: dict[str, Channel] = {}
+        self.accounts = gateway.identifier.accounts
+        self.pairings = Pairings(gateway.journal, gateway.sessions.clock)
+        self.courier = Courier(gateway.services, self.all, self.accounts, gateway.toolbox.files.disk)
+        self.posts = self.courier.posts
+        handle = Dispatcher(gateway, self.posts).handle
+        self._inbox = Inbox(gateway.services, self.all, self.accounts, self.pairings, self.posts, handle)
+        self._gateway = gateway
+        self._http = Http(client, gateway.log.redact.learn_token)
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._started: set[Channel] = set()
+        self._changing = asyncio.Lock()
+        gateway.outbox.on_news = self.courier.wake
+        gateway.lanes.on_start = self._show_presence
+        gateway.toolbox.approvals.on_asked = self._ask
+
+    def plan(self, configured: Sequence[ChannelSettings]) -> dict[str, Channel]:
+        """It connects nothing. A channel whose connection is unchanged stays as it is."""
+        gateway, planned = self._gateway, {}
+        for settings in configured:
+            old = self.all.get(settings.name)
+            if old is None or old.health.halted or _connection(old.settings) != _connection(settings):
+                old = Channel(
+                    settings, self._http, gateway.journal, gateway.sessions.clock, gateway.log, self._inbox.take
+                )
+            planned[settings.name] = old
+        return planned
+
+    def adopt(self, planned: dict[str, Channel], configured: Sequence[ChannelSettings]) -> None:
+        self.all.clear()
+        self.all.update(planned)
+        for settings in configured:
+            planned[settings.name].adopt(settings)
+        self.accounts.doors = {
+            settings.name: Door(frozenset(settings.sender_id(str(id)) for id in settings.allow), settings.role)
+            for settings in configured
+        }
+        if self._inbox.open:
+            self._spawn(self._run_all())
+
+    async def start(self) -> None:
+        self._inbox.open = self.courier.open = True
+        await self._run_all()
+
+    async def _run_all(self) -> None:
+        """The old connection ends before the new one begins: some platforms allow only one."""
+        async with self._changing:
+            for channel in self._started - set(self.all.values()):
+                await channel.stop()
+                self._started.remove(channel)
+            for channel in set(self.all.values()) - self._started:
+                channel.start()
+                self._started.add(channel)
+            if self.all:
+                await self._inbox.resume()
+                for chat in await self.posts.chats_waiting():
+                    self.courier.wake(chat)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def stop_taking(self) -> None:
+        """What arrives from now on is stored, and waits for the next start."""
+        self._inbox.open = False
+        await _end(list(self._inbox.tasks.values()))
+
+    async def close(self, seconds: float) -> None:
+        """Answers that are ready get so long to go out."""
+        await self.stop_taking()
+        if self.courier.tasks and seconds:
+            await asyncio.wait(self.courier.tasks.values(), timeout=seconds)
+        self.courier.open = False
+        await _end([*self.courier.tasks.values(), *self._tasks])
+        await asyncio.gather(*(channel.stop() for channel in self._started))
+        self._started.clear()
+
+    async def webhook(self, name: str, request: WebRequest) -> WebReply:
+        channel = self.all.get(name)
+        if channel is None or not isinstance(channel.adapter, Receives):
+            raise NotFound("There is no such webhook.")
+        try:
+            return await channel.ask(channel.adapter.receive(request), _WEBHOOK_SECONDS)
+        except Forged as error:
+            self._gateway.metrics.channel_event(name, "forged")
+            raise Unauthorized(f"The request is not the platform's: {error}.", code="bad_signature") from error
+        except Malformed as error:
+            raise BadInput(f"The request is not in the platform's format: {error}.") from error
+        except ChannelError as error:
+            channel.warn(f"a webhook was not taken: {error}")
+            raise Unavailable("The message was not taken. Send it again.", retry_after=5) from error
+
+    def _show_presence(self, session: Session, turn: Turn, live: LiveTurn) -> None:
+        to = turn.reply_address
+        if to is None or (channel := self.all.get(to.channel)) is None or not self.courier.open:
+            return
+        if isinstance(channel.adapter, Types):
+            self._spawn(show_typing(channel, channel.adapter, to, live))
+        if isinstance(channel.adapter, Drafts) and channel.settings.stream:
+            drafting = self.courier.drafting
+            drafting[turn.id] = self._spawn(show_drafts(channel, channel.adapter, to, turn.id, live, self.posts))
+            drafting[turn.id].add_done_callback(lambda task: drafting.pop(turn.id, None))
+
+    async def _ask(self, turn: Turn, approval: Approval) -> None:
+        if (to := turn.reply_address) is not None and to.channel in self.all:
+            letter = letters.question(approval, turn.accepted.language)
+            await self.posts.queue(approval.id, to, approval.user, letter, approval.session_id)
+
+    def find(self, name: str) -> Channel:
+        if name not in self.all:
+            raise NotFound(f"There is no channel {name[:100]!r}. The channels are: {', '.join(self.all) or '(none)'}.")
+        return self.all[name]
+
+    async def approve(self, code: str, user: str | None, role: str | None) -> Account:
+        pairing, details = self.pairings.find(code)
+        account = await self.accounts.link(self.find(pairing.channel).name, pairing.sender, user, role)
+        await self.accounts.note_direct_chat(pairing.sender, details.address)
+        letter = Letter(p.PAIRED.say(details.language))
+        await self.posts.queue(fingerprint(pairing.code, "paired"), details.address, account.user, letter)
+        await self.pairings.close(pairing.code)
+        return account
+
+    def statuses(self) -> list[ChannelStatus]:
+        return [
+            ChannelStatus(
+                name,
+                str(channel.settings.__struct_config__.tag),
+                (health := channel.health).state,
+                (health.cause or None) if health.state != "healthy" else None,
+                channel.warning or None,
+                None if health.latency is None else round(1000 * health.latency),
+                moment(health.heard_at) if health.heard_at else None,
+                *self.posts.counts(name),
+            )
+            for name, channel in self.all.items()
+        ]
+
+    async def chore(self) -> None:
+        """What has waited a day for a channel that has left the configuration becomes a dead letter too."""
+        now = self._gateway.sessions.clock()
+        for chat in await self.posts.chats_waiting():
+            while chat.channel not in (*self.all, SOCKETS) and (
+                waiting := self.posts.next_for(chat.channel, chat.chat)
+            ):
+                if now - waiting.since < EXPIRES:
+                    break
+                await self.courier.deliver(waiting)
+        await self._inbox.expire(now)
+        await self.posts.expire(now)
+        await self.pairings.expire()
+
+
+async def _end(tasks: list[asyncio.Task[None]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)

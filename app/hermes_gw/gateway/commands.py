@@ -1,0 +1,269 @@
+"""Slash commands: the same on every chat platform, in the terminal and on the web. None goes to a model as a prompt."""
+
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from hermes_gw.access.roles import ADMIN, CHAT, MEMORY
+from hermes_gw.channels.markup import literal
+from hermes_gw.core.errors import GatewayError
+from hermes_gw.core.ids import DAY, moment
+from hermes_gw.core.messages import NO_USAGE, Text
+from hermes_gw.engine.compaction import compact
+from hermes_gw.engine.live import Progress
+from hermes_gw.engine.results import TurnResult
+from hermes_gw.gateway import phrases as p
+from hermes_gw.gateway.claims import IDEMPOTENCY, Claimed, Claims, fingerprint
+from hermes_gw.gateway.inbound import Inbound, Receipt
+from hermes_gw.models.request import Delta
+from hermes_gw.models.settings import AUTO
+from hermes_gw.sessions import editing
+from hermes_gw.sessions import events as e
+from hermes_gw.sessions.ledger import TOKENS
+from hermes_gw.sessions.session import Session, Turn
+
+if TYPE_CHECKING:
+    from hermes_gw.gateway.gateway import Gateway
+
+URGENT = ("stop", "approve", "deny")
+"""These do not wait behind earlier messages."""
+_BARE = ("new", "stop", "undo", "retry", "fork", "compact", "usage", "help", "start")
+_CHANGING = ("new", "undo", "retry", "fork")
+# Some chat clients keep `/` for themselves, so `!` does too.
+_COMMAND = re.compile(
+    rf"\s*[/!／！](?:({'|'.join(_BARE)})|(model|agent|approve|deny)(?:\s+(\S+))?|(memory)(?:\s+(.+?))?)\s*",
+    re.IGNORECASE | re.DOTALL,
+)
+_MEMORIES_SHOWN = 30
+
+
+class Command(Struct, frozen=True):
+    name: str
+    argument: str
+
+
+def command_in(text: str) -> Command | None:
+    """Only a whole message is one: "/new york pizza" and "/usr/bin is missing" are for the model."""
+    found = _COMMAND.fullmatch(text) if len(text) < 500 else None
+    return Command((found[1] or found[2] or found[4]).lower(), found[3] or found[5] or "") if found else None
+
+
+class Said(Struct, frozen=True):
+    """A command's answer, with the session in which the chat goes on."""
+
+    text: str
+    session: Session | None
+
+    async def result(self) -> TurnResult:
+        id, version = (self.session.id, self.session.version) if self.session else (None, 0)
+        return TurnResult(id, version, self.text, None, None, NO_USAGE, False, None, None, "answered", "stop", (), [])
+
+    async def progress(self, quiet: float) -> AsyncIterator[list[Progress]]:
+        yield [Delta("text", self.text)]
+
+
+class Commands:
+    def __init__(self, gateway: "Gateway") -> None:
+        self._gateway = gateway
+        self._claims = Claims(gateway.journal)
+
+    async def submit(self, inbound: Inbound) -> Receipt | Said:
+        """A message from a person, which may be a command."""
+        gateway, parts = self._gateway, inbound.messages[-1].parts
+        command = command_in(parts[0].text) if len(parts) == 1 and isinstance(parts[0], Text) else None
+        if command is None:
+            return await gateway.submit(inbound)
+        return await self.run(command, inbound)
+
+    async def run(self, command: Command, inbound: Inbound) -> Receipt | Said:
+        """Raises GatewayError."""
+        gateway, identity = self._gateway, inbound.identity
+        identity.require(CHAT)
+        session = await gateway.placement.session_of(identity, inbound.session_id) if inbound.session_id else None
+        run = _Run(gateway, inbound, session, command.argument)
+        if command.name not in (*URGENT, "help"):
+            await gateway.admission.admit_edit(identity.user)
+        if command.name in _CHANGING and inbound.idempotency is not None:
+            stream = f"{IDEMPOTENCY}/{fingerprint(identity.user, inbound.idempotency.key, 'command')}"
+            async with self._claims.lock(stream):
+                if self._claims.current(stream):
+                    return run.say(p.REPEATED)
+                await self._claims.claim(stream, None, Claimed(""))
+        handler: Callable[[], Awaitable[Receipt | Said]] = getattr(run, command.name)
+        return await handler()
+
+
+class _Run:
+    def __init__(self, gateway: "Gateway", inbound: Inbound, session: Session | None, argument: str) -> None:
+        self._gateway = gateway
+        self._inbound = inbound
+        self._identity = inbound.identity
+        self._session = session
+        self._argument = argument
+        last = next(reversed(session.turns.values()), None) if session else None
+        spoken = last and last.input.messages and p.language_of(last.input.messages[-1].words)
+        self._language = spoken or inbound.language
+
+    def say(self, phrase: p.Phrase, **values: object) -> Said:
+        return Said(phrase.say(self._language, **values), self._session)
+
+    def _may_touch(self, turn: Turn) -> bool:
+        return turn.accepted.payer.user == self._identity.user or self._identity.may(ADMIN)
+
+    def _agent_name(self) -> str:
+        agents = self._gateway.agents
+        own = self._session and self._session.agent
+        return (agents.of_session(own) if own else agents.find(self._inbound.agent)).name
+
+    async def _begin(self, agent: str) -> Session:
+        created = e.Created(self._identity.owner, agent, self._inbound.channel)
+        self._session = await editing.create(self._gateway.sessions, created, e.Labels())
+        return self._session
+
+    async def help(self) -> Said:
+        return self.say(p.HELP)
+
+    start = help
+
+    async def new(self) -> Said:
+        await self._begin(self._gateway.agents.find(self._inbound.agent).name)
+        return self.say(p.NEW)
+
+    async def stop(self) -> Said:
+        if self._session is None or not self._session.open_turns:
+            return self.say(p.NOTHING_RUNS)
+        turns = list(filter(self._may_touch, self._session.open_turns))
+        await self._gateway.lanes.stop(self._session, only=turns)
+        return self.say(p.STOPPED if turns else p.NOT_YOURS)
+
+    async def _go_back(self) -> Turn | Said:
+        session = self._session
+        if session is None:
+            return self.say(p.NO_TURN)
+        if session.open_turns:
+            return self.say(p.STILL_RUNS)
+        visible = {message.id for message in session.messages()}
+        asked = (turn for turn in reversed(session.turns.values()) if turn.input.messages)
+        turn = next((turn for turn in asked if turn.input.messages[-1].id in visible), None)
+        if turn is None or not self._may_touch(turn):
+            return self.say(p.NO_TURN if turn is None else p.NOT_YOURS)
+        await editing.roll_back(self._gateway.sessions, session, turn.before)
+        return turn
+
+    async def undo(self) -> Said:
+        turn = await self._go_back()
+        return turn if isinstance(turn, Said) else self.say(p.UNDONE)
+
+    async def retry(self) -> Receipt | Said:
+        session, version = self._session, self._session.version if self._session else 0
+        turn = await self._go_back()
+        if isinstance(turn, Said):
+            return turn
+        assert session is not None
+        try:
+            return await self._gateway.submit(replace(self._inbound, messages=turn.input.messages, agent=None))
+        except GatewayError:  # Refused, by a quota say: the answer that there was must not be lost for it.
+            await editing.roll_back(self._gateway.sessions, session, version)
+            raise
+
+    async def fork(self) -> Said:
+        gateway, parent = self._gateway, self._session
+        if parent is None or not parent.view.length:
+            return self.say(p.NOTHING_YET)
+        self._session = await editing.fork(gateway.sessions, parent, None, gateway.toolbox.files.share)
+        await self._choose(parent.agent, parent.model)
+        return self.say(p.FORKED, id=parent.id)
+
+    async def _choose(self, agent: str, model: str | None) -> None:
+        session = self._session or await self._begin(agent)
+        if (agent, model) != (session.agent, session.model):
+            await self._gateway.sessions.append(session, e.entry(e.Chose(agent, model)))
+
+    async def model(self) -> Said:
+        agent, router = self._gateway.agents.find(self._agent_name()), self._gateway.catalog.router
+        if not self._argument:
+            names = [*(model.name for model in router.candidates(AUTO, agent.models)), AUTO, "default"]
+            current = (self._session and self._session.model) or agent.model
+            return self.say(p.MODEL, name=current, choices=_listed(names))
+        name = _spelt(self._argument, [*router.models, AUTO, "default"])
+        router.candidates(name, agent.models)
+        await self._choose(agent.name, None if name == "default" else name)
+        return self.say(p.MODEL_SET, name=agent.model if name == "default" else name)
+
+    async def agent(self) -> Said:
+        agents = self._gateway.agents
+        if not self._argument:
+            return self.say(p.AGENT, name=self._agent_name(), choices=_listed(list(agents.all)))
+        name = agents.find(_spelt(self._argument, list(agents.all))).name
+        await self._choose(name, None)
+        return self.say(p.AGENT_SET, name=name)
+
+    async def compact(self) -> Said:
+        gateway, session = self._gateway, self._session
+        if session is None or session.open_turns:
+            return self.say(p.COMPACT_ALREADY if session is None else p.STILL_RUNS)
+        agent = gateway.agents.find(self._agent_name())
+        payer = e.Payer(self._identity.user, agent.name, self._inbound.channel)
+        await gateway.admission.admit(payer, session, "normal", may_degrade=False)
+        try:
+            done = await compact(gateway.services, gateway.catalog.router, session, agent, payer)
+        finally:
+            gateway.admission.leave(payer, session.id)
+        if done is None:
+            return self.say(p.COMPACT_ALREADY)
+        return self.say(p.COMPACTED, before=done.tokens_before, after=done.tokens_after)
+
+    async def usage(self) -> Said:
+        if self._identity.group:
+            return self.say(p.ONLY_IN_PRIVATE)
+        ledger, user, now = self._gateway.ledger, self._identity.user, self._gateway.sessions.clock()
+
+        def told(tokens: float, cost: float | None) -> str:
+            return p.TOKENS.say(self._language, tokens=int(tokens), cost=f", ${cost:,.4f}" if cost else "")
+
+        today = now - now % DAY
+        day, month = (
+            told(ledger.of_user(user, TOKENS, since), ledger.of_user(user, "cost", since))
+            for since in (today, today - (moment(now).day - 1) * DAY)
+        )
+        here = told(self._session.usage.total, self._session.cost_usd) if self._session else told(0, None)
+        return self.say(p.USAGE, day=day, month=month, session=here)
+
+    async def memory(self) -> Said:
+        if self._identity.group or not self._identity.personal:
+            return self.say(p.ONLY_IN_PRIVATE)
+        self._identity.require(MEMORY)
+        keeper, user, words = self._gateway.keeper, self._identity.user, self._argument.split()
+        if len(words) == 2 and words[0].lower() in ("forget", "delete"):
+            await keeper.forget(user, words[1])
+            return self.say(p.FORGOTTEN)
+        items = await keeper.listing(user, self._argument or None, _MEMORIES_SHOWN)
+        lines = [f"- `{item.id}` {literal(' '.join(item.text.split())[:300])}" for item in items]
+        return Said("\n".join(lines), self._session) if lines else self.say(p.NO_MEMORIES)
+
+    async def approve(self, approved: bool = True) -> Said:
+        """With no id it means the one call that waits in this session."""
+        approvals, here = self._gateway.toolbox.approvals, self._session and self._session.id
+        waiting = await approvals.pending(self._identity, "", 1000, self._argument.lower() or None)
+        if not self._argument:
+            waiting = [approval for approval in waiting if approval.session_id == here]
+        if len(waiting) != 1:
+            choices = _listed([approval.id for approval in waiting])
+            return self.say(p.WHICH_APPROVAL if waiting else p.NO_APPROVAL, choices=choices)
+        await approvals.answer(self._identity, waiting[0].id, approved)
+        return self.say(p.APPROVED if approved else p.DENIED, tool=waiting[0].tool)
+
+    async def deny(self) -> Said:
+        return await self.approve(approved=False)
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def _spelt(typed: str, names: list[str]) -> str:
+    """Phones capitalise."""
+    return typed if typed in names else next((name for name in names if name.lower() == typed.lower()), typed)

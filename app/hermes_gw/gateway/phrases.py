@@ -1,0 +1,122 @@
+"""What the gateway itself says in a chat, in English and Chinese. It is Markdown."""
+
+import re
+from typing import NamedTuple
+
+_SCRIPTS = {
+    "ja": re.compile("[\u3040-\u30ff]"),
+    "ko": re.compile("[\uac00-\ud7af]"),
+    "zh": re.compile("[\u4e00-\u9fff]"),
+}
+_LATIN_WORD = re.compile("[A-Za-z]+")
+
+
+def language_of(text: str, hint: str = "") -> str:
+    """By its script where that tells, else by the sender's setting. A command's name says nothing of it."""
+    sample = "" if text.startswith(("/", "!")) else text[:2000]
+    words = len(_LATIN_WORD.findall(sample))
+    for code, script in _SCRIPTS.items():
+        if 2 * len(script.findall(sample)) > words:
+            return code
+    setting = hint[:2].lower() if hint[:2].isascii() and hint[:2].isalpha() else ""
+    return "en" if words > 2 and setting in ("", *_SCRIPTS) else setting
+
+
+class Phrase(NamedTuple):
+    en: str
+    zh: str
+
+    def say(self, language: str, **values: object) -> str:
+        return (self.zh if language == "zh" else self.en).format(**values)
+
+
+HELP = Phrase(
+    """Write to me as you would to a person. These commands are answered by the gateway itself:
+
+- `/new` starts a new conversation
+- `/stop` ends the answer under way
+- `/undo` takes back the last turn, and `/retry` answers it anew
+- `/fork` goes on in a copy of this conversation
+- `/model` and `/agent` show the choices; add a name to switch
+- `/compact` summarises the older messages
+- `/usage` shows what you have used
+- `/memory` shows what is kept about you; add words to search, or `forget ID`
+- `/approve` and `/deny` answer a request to run a tool""",
+    """像和人聊天一样给我发消息即可。以下命令由网关直接处理：
+
+- `/new` 开始新对话
+- `/stop` 停止当前回答
+- `/undo` 撤销上一轮，`/retry` 重新回答上一轮
+- `/fork` 复制当前对话并在副本中继续
+- `/model` 和 `/agent` 查看可选项，加上名称即可切换
+- `/compact` 把较早的消息压缩成摘要
+- `/usage` 查看你的用量
+- `/memory` 查看关于你的记忆，加上关键词可搜索，`forget ID` 可删除
+- `/approve` 和 `/deny` 批准或拒绝工具调用""",
+)
+NEW = Phrase("A new conversation has begun.", "新对话已开始。")
+STOPPED = Phrase("Stopped.", "已停止。")
+NOTHING_RUNS = Phrase("Nothing is running.", "当前没有进行中的回答。")
+NOT_YOURS = Phrase("Only the turn's sender or an admin can do that.", "只有这一轮的发送者或管理员可以这样做。")
+UNDONE = Phrase("The last turn is undone.", "已撤销上一轮。")
+NO_TURN = Phrase("This conversation has no turn to go back on.", "当前对话没有可撤销的内容。")
+STILL_RUNS = Phrase("An answer is under way. Wait for it, or send `/stop`.", "正在回答中。请稍候，或发送 `/stop`。")
+FORKED = Phrase(
+    "You are now in a copy. The original stays as session `{id}`.", "已切换到副本。原对话保留为会话 `{id}`。"
+)
+NOTHING_YET = Phrase("This conversation has no messages yet.", "当前对话还没有消息。")
+MODEL = Phrase("The model is `{name}`. Choose from: {choices}.", "当前模型是 `{name}`。可选：{choices}。")
+MODEL_SET = Phrase("The model is now `{name}`.", "模型已切换为 `{name}`。")
+AGENT = Phrase("The agent is `{name}`. Choose from: {choices}.", "当前智能体是 `{name}`。可选：{choices}。")
+AGENT_SET = Phrase("The agent is now `{name}`.", "智能体已切换为 `{name}`。")
+COMPACTED = Phrase(
+    "The history went from {before:,} to {after:,} tokens.", "历史已从 {before:,} 压缩到 {after:,} 个 token。"
+)
+COMPACT_ALREADY = Phrase("There is nothing to compact yet.", "暂时没有可压缩的内容。")
+USAGE = Phrase(
+    "- Today: {day}\n- This month: {month}\n- This conversation: {session}",
+    "- 今天：{day}\n- 本月：{month}\n- 当前对话：{session}",
+)
+TOKENS = Phrase("{tokens:,} tokens{cost}", "{tokens:,} 个 token{cost}")
+ONLY_IN_PRIVATE = Phrase("That is private, so ask me in a direct chat.", "这属于个人信息，请私聊我。")
+NO_MEMORIES = Phrase("Nothing is kept about you, or nothing matches.", "没有关于你的记忆，或没有匹配项。")
+FORGOTTEN = Phrase("Forgotten.", "已删除。")
+APPROVAL = Phrase("May I run `{tool}` with these arguments?", "是否允许用以下参数运行 `{tool}`？")
+HOW_TO_APPROVE = Phrase("Answer `/approve {id}` or `/deny {id}`.", "请回复 `/approve {id}` 或 `/deny {id}`。")
+APPROVE, DENY = Phrase("Approve", "批准"), Phrase("Deny", "拒绝")
+APPROVED, DENIED = (
+    Phrase("Approved: `{tool}`.", "已批准：`{tool}`。"),
+    Phrase("Denied: `{tool}`.", "已拒绝：`{tool}`。"),
+)
+NO_APPROVAL = Phrase("No such call is waiting for your approval.", "没有等待你批准的调用。")
+WHICH_APPROVAL = Phrase("Several calls are waiting. Name one: {choices}.", "有多个调用在等待，请指定其一：{choices}。")
+REPEATED = Phrase("That command was already taken, and is not run twice.", "该命令已处理过，不会重复执行。")
+
+PAIRING = Phrase(
+    "I do not know you yet. Your pairing code is `{code}`. Ask an admin to run:\n\n`hermes-gw pairing approve {code}`",
+    "我还不认识你。你的配对码是 `{code}`。请让管理员运行：\n\n`hermes-gw pairing approve {code}`",
+)
+PAIR_IN_PRIVATE = Phrase(
+    "I do not know you yet. Write to me directly to get access.", "我还不认识你。请私聊我以申请使用。"
+)
+PAIRED = Phrase("You are in. Send your message again, or `/help`.", "已通过。请重新发送消息，或发送 `/help`。")
+TOO_FAST = Phrase(
+    "You are sending more than {limit} messages a minute. I have not taken the latest; send them again shortly.",
+    "你每分钟发送的消息超过了 {limit} 条。最近的消息未被接收，请稍后重发。",
+)
+TOO_OLD = Phrase(
+    "Your message reached me too late. Send it again if it still holds.", "你的消息到达太晚。如仍需要，请重发。"
+)
+BLOCKED = Phrase("This site's rules do not allow that message.", "本站规则不允许这条消息。")
+EMPTY = Phrase("I found nothing in that message that I can read.", "这条消息里没有我能读取的内容。")
+NO_TRANSCRIPTION = Phrase("I cannot listen to voice messages here. Please type.", "这里无法收听语音消息，请发送文字。")
+FILE_FAILED = Phrase("I could not take {name}: {cause}", "无法接收 {name}：{cause}")
+FILE_NOT_SENT = Phrase(
+    "I cannot send these here. They stay in the workspace of session `{id}`: {names}",
+    "以下文件无法在此发送，已保存在会话 `{id}` 的工作区：{names}",
+)
+NO_ANSWER = Phrase("The model gave no answer.", "模型没有给出回答。")
+FAULT = Phrase("The gateway failed on your message. Its log has the cause.", "网关处理你的消息时出错，原因见日志。")
+FROM_ELSEWHERE = Phrase(
+    "{channel} is down, so here is your answer from there.", "{channel} 暂时不可用，以下是那边的回答。"
+)
