@@ -1,30 +1,40 @@
-"""An answer's Markdown, parsed once, and rendered and split for any platform."""
+"""An answer's Markdown, parsed once, and rendered and split for any platform.
 
-from msgspec import Struct
+An adapter describes its platform with a `Format`, whose dialect is a subclass of `dialect.Dialect` (plain text),
+`markdown.Markdown`, `markdown.LightMarkdown` or `html.Html`.
+"""
 
+import re
+import string
 
-class Format(Struct, frozen=True):
-    limit: int
+from hermes_gw.channels.markup.format import Format, Part, code_points, json_bytes, utf8_bytes, utf16_units
 
+__all__ = ["Document", "Format", "Part", "code_points", "fenced", "json_bytes", "literal", "utf8_bytes", "utf16_units"]
 
-class Part(Struct, frozen=True):
-    text: str
-    plain: str
+_LITERAL = {ord(mark): f"\\{mark}" for mark in string.punctuation}
 
 
 class Document:
+    """The parser and the splitter are imported on first use, since every start imports this package."""
+
     def __init__(self, markdown: str) -> None:
-        self._markdown = markdown
+        from hermes_gw.channels.markup.parse import parse
+
+        self._blocks = parse(markdown)
 
     def parts(self, format: Format) -> list[Part]:
-        return [Part(self._markdown, self._markdown)]
+        """Each fits and shows something. There are none only if the Markdown is blank."""
+        from hermes_gw.channels.markup.split import split
+
+        return split(self._blocks, format)
 
 
 def literal(text: str) -> str:
     """Markdown that shows exactly this text, within a line."""
-    return text
+    return " ".join(text.splitlines()).strip().translate(_LITERAL)
 
 
 def fenced(text: str) -> str:
     """A Markdown code block that shows exactly this text."""
-    return text
+    fence = "`" * max((len(run) + 1 for run in re.findall("`{3,}", text)), default=3)
+    return f"{fence}\n{text}\n{fence}"

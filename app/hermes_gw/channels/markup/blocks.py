@@ -1,0 +1,87 @@
+"""A parsed answer. It is flat, so that it can be cut anywhere and each piece still knows its styles and its place."""
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+Style = Literal["bold", "italic", "strike"]
+
+ZERO_WIDTH = "\u200b"
+_UNSEEN = dict.fromkeys(map(ord, "\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\ufeff"))
+
+
+class Span(Struct, frozen=True):
+    text: str
+    kind: Literal["text", "code", "url"] = "text"
+    """A `url` is its own label. Only `text` has styles or a link."""
+    styles: frozenset[Style] = frozenset()
+    link: str = ""
+
+
+class Container(Struct, frozen=True):
+    """A quotation, or an item of a list."""
+
+    group: int
+    """The same for the items of one list."""
+    item: int | None = None
+    """None for a quotation."""
+    number: int | None = None
+
+
+class Block(Struct, frozen=True):
+    kind: Literal["paragraph", "heading", "code", "table", "rule"]
+    spans: tuple[Span, ...]
+    """In a table, a tab ends a cell and a line break ends a row."""
+    path: tuple[Container, ...] = ()
+    """Only paragraphs and headings are nested: indenting code would change it on most platforms."""
+    resumed: int = 0
+    """So many of the path's containers began before this block."""
+    level: int = 0
+    language: str = ""
+    head: tuple[Span, ...] = ()
+    """A table's header, which every piece of it repeats."""
+
+
+def text_of(spans: Iterable[Span]) -> str:
+    return "".join(span.text for span in spans)
+
+
+def visible(text: str) -> bool:
+    return bool(text.translate(_UNSEEN).strip())
+
+
+def merged(spans: Iterable[Span]) -> list[Span]:
+    """Neighbours that look the same become one, so that no two marks meet and an escape sees its context."""
+    result: list[Span] = []
+    for (kind, styles, link), run in groupby((s for s in spans if s.text), lambda s: (s.kind, s.styles, s.link)):
+        same = list(run)
+        result += same if kind == "url" or len(same) == 1 else [Span(text_of(same), kind, styles, link)]
+    return result
+
+
+def divided(spans: Iterable[Span], separator: str) -> list[list[Span]]:
+    pieces: list[list[Span]] = [[]]
+    for span in spans:
+        if separator not in span.text:
+            pieces[-1].append(span)
+            continue
+        first, *others = span.text.split(separator)
+        pieces[-1].append(replace(span, text=first))
+        pieces += ([replace(span, text=text)] for text in others)
+    return pieces
+
+
+def cells(spans: Iterable[Span]) -> list[list[list[Span]]]:
+    return [divided(row, "\t") for row in divided(spans, "\n")]
+
+
+def spelled(spans: Iterable[Span]) -> Iterator[Span]:
+    """With each link as "label (url)"."""
+    for link, run in groupby(spans, lambda span: span.link):
+        if not link:
+            yield from run
+        elif label := [replace(span, link="") for span in run if span.text]:
+            yield from (*label, Span(" ("), Span(link, "url"), Span(")"))
