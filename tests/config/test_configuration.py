@@ -136,12 +136,13 @@ def test_a_wrong_file_gets_one_line_that_names_the_cause_and_no_secret(read, con
     assert cause in message and "config.yaml" in message and "\n" not in message and "TOPSECRET" not in message
 
 
-def names_in(kind):
-    for field in getattr(kind, "fields", ()):
-        yield field.name
-        yield from names_in(field.type)
+def names_in(kind, within=()):
+    if not any(kind is outer for outer in within):  # A plan's steps hold steps.
+        for field in getattr(kind, "fields", ()):
+            yield field.encode_name
+            yield from names_in(field.type, (*within, kind))
     for inner in (*getattr(kind, "types", ()), getattr(kind, "item_type", None), getattr(kind, "value_type", None)):
-        yield from names_in(inner) if inner else ()
+        yield from names_in(inner, within) if inner else ()
 
 
 def test_every_setting_is_documented():

@@ -39,7 +39,11 @@ class KeyRevoked(Event, frozen=True, tag="key_revoked"):
     id: str
 
 
-UserEvent = UserCreated | RolesSet | DisabledSet | KeyCreated | KeyRevoked
+class ZoneSet(Event, frozen=True, tag="zone_set"):
+    zone: str
+
+
+UserEvent = UserCreated | RolesSet | ZoneSet | DisabledSet | KeyCreated | KeyRevoked
 
 
 def user_id(name: str) -> str:
@@ -52,7 +56,7 @@ def _apply(record: Record[UserEvent]) -> Iterator[Statement]:
     match event := record.event:
         case UserCreated():
             yield (
-                "INSERT OR REPLACE INTO users VALUES (?, ?, ?, 0, ?, 0)",
+                "INSERT OR REPLACE INTO users VALUES (?, ?, ?, 0, ?, 0, NULL)",
                 (id, event.name, " ".join(event.roles), record.at),
             )
         case RolesSet():
@@ -61,6 +65,8 @@ def _apply(record: Record[UserEvent]) -> Iterator[Statement]:
                 "UPDATE keys SET revoked = 1 WHERE user = ? AND role IS NOT NULL AND NOT instr(?, ' ' || role || ' ')",
                 (id, f" {' '.join(event.roles)} "),
             )
+        case ZoneSet():
+            yield "UPDATE users SET zone = ? WHERE id = ?", (event.zone, id)
         case DisabledSet():
             yield "UPDATE users SET disabled = ? WHERE id = ?", (event.disabled, id)
         case KeyCreated():
@@ -77,8 +83,8 @@ USERS = Projection(
     "users",
     (
         """CREATE TABLE users (
-            id TEXT PRIMARY KEY, name TEXT, roles TEXT, disabled INTEGER, created_at INTEGER, version INTEGER)
-            WITHOUT ROWID""",
+            id TEXT PRIMARY KEY, name TEXT, roles TEXT, disabled INTEGER, created_at INTEGER, version INTEGER,
+            zone TEXT) WITHOUT ROWID""",
         """CREATE TABLE keys (
             id TEXT PRIMARY KEY, hash TEXT, user TEXT, kind TEXT, role TEXT, user_header TEXT,
             created_at INTEGER, expires_at INTEGER, revoked INTEGER) WITHOUT ROWID""",

@@ -9,7 +9,7 @@ from hermes_gw.access.accounts import Accounts
 from hermes_gw.access.events import KeyKind
 from hermes_gw.access.roles import ADMIN
 from hermes_gw.access.users import DEFAULT_ROLE, FIRST_ADMIN, User, Users, key_hash
-from hermes_gw.core.errors import BadInput, Forbidden, Unauthorized
+from hermes_gw.core.errors import BadInput, Forbidden, NotFound, Unauthorized
 from hermes_gw.core.identity import EVERYTHING, Identity
 from hermes_gw.core.recent import Recent
 
@@ -59,6 +59,13 @@ class Identifier:
             return self._behind(grant, await self._users.meet(f"{grant.identity.user}/{name}"))
         return replace(grant.identity, personal=False) if maybe_shared and grant.kind == "shared" else grant.identity
 
+    def of_user(self, name: str) -> Identity:
+        """For a job that the operator sets in a user's name."""
+        person = self._users.find(name)
+        if person is None or person.disabled:
+            raise Unauthorized("This user is disabled.") if person else NotFound(f"There is no user {name[:100]!r}.")
+        return self._identity(person.name, person.roles, "")
+
     def of_account(self, channel: str, sender: str) -> Identity:
         name = self.accounts.user_of(channel, sender)
         person = None if name is None else self._users.find(name)
@@ -71,6 +78,8 @@ class Identifier:
         """The rights, as they are now, of someone who was identified earlier. Raises if the key no longer holds."""
         if key_id == OPERATOR.key_id:
             return OPERATOR
+        if not key_id:
+            return self.of_user(user)
         if key_id.startswith(_ACCOUNT):
             identity = self.of_account(*key_id.split("/", 2)[1:])
             if identity.user != user:

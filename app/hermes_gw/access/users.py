@@ -28,6 +28,7 @@ class User(Struct, frozen=True):
     roles: tuple[str, ...]
     disabled: bool
     created_at: datetime
+    time_zone: str | None
 
 
 class Key(Struct, frozen=True):
@@ -51,7 +52,7 @@ def key_hash(secret: str) -> str:
 
 
 def _user(row: Sequence[Any]) -> User:
-    return User(row[0], tuple(row[1].split()), bool(row[2]), moment(row[3]))
+    return User(row[0], tuple(row[1].split()), bool(row[2]), moment(row[3]), row[4])
 
 
 class Users:
@@ -71,9 +72,9 @@ class Users:
 
     def _find(self, name: str) -> tuple[User | None, int]:
         rows = self.journal.lookup(
-            "SELECT name, roles, disabled, created_at, version FROM users WHERE id = ?", (e.user_id(name),)
+            "SELECT name, roles, disabled, created_at, zone, version FROM users WHERE id = ?", (e.user_id(name),)
         )
-        return (_user(rows[0]), rows[0][4]) if rows else (None, 0)
+        return (_user(rows[0]), rows[0][5]) if rows else (None, 0)
 
     def any_key(self) -> bool:
         return bool(self.journal.lookup("SELECT 1 FROM keys LIMIT 1"))
@@ -82,7 +83,7 @@ class Users:
         return int((await self.journal.query("SELECT count(*) FROM users"))[0][0])
 
     async def list_users(self, after: str, limit: int) -> list[User]:
-        sql = "SELECT name, roles, disabled, created_at FROM users WHERE id > ? ORDER BY id LIMIT ?"
+        sql = "SELECT name, roles, disabled, created_at, zone FROM users WHERE id > ? ORDER BY id LIMIT ?"
         return [_user(row) for row in await self.journal.query(sql, (e.user_id(after), limit))]
 
     async def list_keys(self, user: str | None, after: str, limit: int) -> list[Key]:
@@ -165,6 +166,14 @@ class Users:
 
         return await self._change(name, decide)
 
+    async def set_zone(self, name: str, zone: str) -> User:
+        def decide(user: User | None) -> list[e.UserEvent]:
+            if user is None:
+                raise NotFound(f"There is no user {name[:100]!r}.")
+            return [] if user.time_zone == zone else [e.ZoneSet(zone)]
+
+        return await self._change(name, decide)
+
     async def meet(self, name: str) -> User:
         """A person whom a front end names. With no roles of their own, they follow the front end's key."""
         return await self._change(name, lambda user: [] if user else [e.UserCreated(name, ())])
@@ -184,6 +193,6 @@ class Users:
             except VersionConflict:
                 continue
             finally:
-                self.changes += any(not isinstance(event, e.UserCreated | e.KeyCreated) for event in events)
+                self.changes += any(not isinstance(event, e.UserCreated | e.KeyCreated | e.ZoneSet) for event in events)
             if user := self.find(name):
                 return user

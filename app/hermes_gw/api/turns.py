@@ -15,7 +15,7 @@ from hermes_gw.core.delivery import ReplyAddress
 from hermes_gw.core.errors import BadInput, GatewayError
 from hermes_gw.core.identity import Identity
 from hermes_gw.core.messages import File, Image, Message, Part, Text
-from hermes_gw.engine.live import ApprovalNeeded, Progress, ToolProgress
+from hermes_gw.engine.live import ApprovalNeeded, Progress, StepProgress, ToolProgress
 from hermes_gw.engine.options import NO_OPTIONS, Options
 from hermes_gw.engine.results import TurnResult
 from hermes_gw.gateway.commands import Said
@@ -106,6 +106,8 @@ def accepted(receipt: Receipt | Said) -> dict[str, Any]:
 def progressed(progress: Progress) -> dict[str, Any]:
     if isinstance(progress, ApprovalNeeded):
         return {"type": "approval", **msgspec.structs.asdict(progress)}
+    if isinstance(progress, StepProgress):
+        return {"type": "step", **msgspec.structs.asdict(progress)}
     if isinstance(progress, ToolProgress):
         return {"type": "tool", "tool": progress.tool, "state": progress.state}
     return {"type": "delta" if progress.kind == "text" else "reasoning", "text": progress.text}

@@ -77,8 +77,8 @@ def _turn(client: Admin, request: dict[str, Any], message: str) -> None:
                     spoke = True
                 elif event["type"] == "approval":
                     client.call("POST", route("approvals", event["approval_id"]), {"approve": _approves(event)})
-                elif event["type"] == "tool":
-                    _aside(f"[{event['tool']} {event['state']}]")
+                elif event["type"] in ("tool", "step"):
+                    _aside(f"[{event[event['type']]} {event['state']}]")
     except KeyboardInterrupt:
         if request["session_id"]:
             client.call("POST", route("sessions", request["session_id"], "stop"))

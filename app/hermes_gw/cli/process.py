@@ -35,7 +35,7 @@ _LOCK_WAIT_SECONDS = 3
 async def running(surroundings: Surroundings) -> AsyncIterator[Assembly]:
     """Inside the block the gateway serves. Leaving it drains."""
     configuration, data_dir = surroundings.read(), surroundings.data_dir
-    await check(configuration, data_dir, surroundings.environment, surroundings.log)
+    await check(configuration, data_dir, surroundings.environment, surroundings.log, surroundings.tools)
     async with AsyncExitStack() as stack:
         stack.enter_context(locked(data_dir, _LOCK_WAIT_SECONDS))
         listener: socket.socket = stack.enter_context(listen(configuration.server.listen))

@@ -17,6 +17,7 @@ from hermes_gw.core.errors import ConfigError
 from hermes_gw.core.units import Name, Settings
 from hermes_gw.engine.intent.settings import IntentSettings
 from hermes_gw.engine.settings import DEFAULT_AGENT, AgentSettings, TurnSettings
+from hermes_gw.gateway.schedules.settings import ScheduleSettings
 from hermes_gw.gateway.settings import QuotaSettings, with_inherited_limits
 from hermes_gw.memory.settings import MemorySettings
 from hermes_gw.models.settings import AUTO, FIRST_SERVED, HINTS, ModelSettings, RoutingSettings
@@ -24,7 +25,7 @@ from hermes_gw.outbound.settings import OutboundSettings
 from hermes_gw.sandbox.settings import SandboxSettings
 from hermes_gw.sessions.settings import SessionSettings
 from hermes_gw.telemetry.settings import ObservabilitySettings
-from hermes_gw.tools.custom.settings import CustomTool
+from hermes_gw.tools.custom.settings import CustomTool, Workflow
 from hermes_gw.tools.mcp.settings import McpServerSettings, check_ids
 from hermes_gw.tools.settings import ToolsSettings
 
@@ -46,6 +47,7 @@ class Configuration(Settings, frozen=True):
     mcp_servers: tuple[McpServerSettings, ...] = ()
     intent: IntentSettings = IntentSettings()
     memory: MemorySettings = MemorySettings()
+    schedules: ScheduleSettings = ScheduleSettings()
     sandbox: SandboxSettings = SandboxSettings()
     private_files: tuple[str, ...] = ()
     outbound: OutboundSettings = OutboundSettings()
@@ -72,6 +74,10 @@ class Configuration(Settings, frozen=True):
                 raise ValueError(f"the `models` of agent `{agent.name}` may not be empty")
             if agent.model not in (AUTO, *HINTS):
                 _refer(agent.model, set(agent.models or chat), f"the `model` of agent `{agent.name}`")
+        workflows = {tool.name for tool in self.custom_tools if isinstance(tool, Workflow)}
+        for name, effects in self.intent.intents.items():
+            if effects.plan:
+                _refer(effects.plan, workflows, f"the `plan` of intent `{name}`")
         self._check_channels()
         for name in self.quota.agents:
             _refer(name, {agent.name for agent in self.agents}, "`quota.agents`")

@@ -13,7 +13,11 @@ from hermes_gw.tools.builtin.catalog import built_in_tools
 from hermes_gw.tools.contract import Tool
 from hermes_gw.tools.custom.catalog import check_storable, custom_tool
 from hermes_gw.tools.custom.settings import CustomTool
-from hermes_gw.tools.registry import Build, check_custom
+from hermes_gw.tools.plans.tools import check_workflows
+from hermes_gw.tools.registry import MCP_PREFIX, Build, check_custom
+
+# These need a running gateway, so `check` does not have them.
+_GATEWAYS_OWN = ("remember", "recall", "forget", "search_knowledge", "schedule")
 
 
 class PlannedTools(NamedTuple):
@@ -36,4 +40,6 @@ def plan_tools(
     built_in = [*built_in_tools(*surroundings), *extra]
     custom = [custom_tool(definition, *surroundings) for definition in configuration.custom_tools]
     check_custom(custom, built_in)
+    servers = tuple(f"{MCP_PREFIX}{server.id}_" for server in configuration.mcp_servers)
+    check_workflows(custom, built_in, lambda name: name in _GATEWAYS_OWN or name.startswith(servers))
     return PlannedTools(built_in, custom, build)

@@ -25,6 +25,7 @@ from hermes_gw.gateway import claims
 from hermes_gw.gateway.channels import events as channel_events
 from hermes_gw.gateway.gateway import Gateway
 from hermes_gw.gateway.memory import SESSION_PROJECTIONS
+from hermes_gw.gateway.schedules import jobs
 from hermes_gw.insight.audit import AUDIT, Audit
 from hermes_gw.memory import service as memory
 from hermes_gw.models.catalog import Catalog
@@ -53,6 +54,7 @@ STREAM_KINDS = (
     *claims.STREAMS,
     accounts.STREAMS,
     pairing.STREAMS,
+    jobs.STREAMS,
     *channel_events.STREAMS,
     *finder.STREAMS,
     *memory.STREAMS,
@@ -65,7 +67,9 @@ def _private(configuration: Configuration) -> list[Path]:
     return [Path(name) for name in configuration.private_files]
 
 
-async def check(configuration: Configuration, data_dir: Path, environment: Mapping[str, str], log: Log) -> None:
+async def check(
+    configuration: Configuration, data_dir: Path, environment: Mapping[str, str], log: Log, tools: Sequence[Tool] = ()
+) -> None:
     """Build all that can fail, with every file that the configuration names, and start nothing."""
     if configuration.server.tls:
         load_certificate(configuration.server.tls)
@@ -78,7 +82,7 @@ async def check(configuration: Configuration, data_dir: Path, environment: Mappi
             routes_to(server, configuration.outbound, environment)
     client = Client(Routes(configuration.outbound, environment))
     try:
-        plan_tools(configuration, LocalSandbox(configuration.sandbox, data_dir, (), environment, log), client)
+        plan_tools(configuration, LocalSandbox(configuration.sandbox, data_dir, (), environment, log), client, tools)
     finally:
         await client.close()
 
@@ -118,9 +122,7 @@ class Assembly:
         gateway.log.redact.learn(secrets_in(configuration))
         routes = Routes(configuration.outbound, self._surroundings.environment)
         router = gateway.catalog.plan(configuration.models, configuration.routing)
-        tools = plan_tools(
-            configuration, self.sandbox, self._client, [*gateway.keeper.tools, *self._surroundings.tools]
-        )
+        tools = plan_tools(configuration, self.sandbox, self._client, [*gateway.tools, *self._surroundings.tools])
         gateway.toolbox.registry.check(tools.custom)
         channels = gateway.channels.plan(configuration.channels)
         if self.tls is not None and configuration.server.tls:
@@ -140,6 +142,7 @@ class Assembly:
         gateway.sessions.configure(configuration.session)
         gateway.intents.configure(configuration.intent)
         gateway.keeper.configure(configuration.memory)
+        gateway.schedules.settings = configuration.schedules
         gateway.caps.configure(configuration.quota)
         gateway.channels.adopt(channels, configuration.channels)
         gateway.housekeeping.settings_changed()
@@ -161,7 +164,7 @@ class Assembly:
     async def _reload(self) -> list[str]:
         around, old = self._surroundings, self.server
         configuration, log = around.read(), around.log
-        await check(configuration, around.data_dir, around.environment, log)
+        await check(configuration, around.data_dir, around.environment, log, around.tools)
         self.apply(configuration)
         self.server = replace(self.server, listen=old.listen, tls=self.server.tls if self.tls else None)
         self.gateway.catalog.warm_up()
@@ -208,6 +211,7 @@ class Assembly:
         if resumed := await gateway.lanes.recover():
             gateway.log.info("recovering", turns=resumed)
         await gateway.channels.start()
+        gateway.schedules.start()
         self._housekeeping = asyncio.create_task(gateway.housekeeping.run())
 
     async def drain(self, seconds: float) -> None:
@@ -217,6 +221,7 @@ class Assembly:
         if self._housekeeping is not None:
             self._housekeeping.cancel()
             await asyncio.wait([self._housekeeping])
+        await gateway.schedules.close()
         if unfinished := await gateway.lanes.drain(seconds, gateway.direct.running):
             gateway.log.warning("left_for_next_start", turns=unfinished)
         await gateway.channels.close(min(seconds, _LAST_POSTS_SECONDS))

@@ -35,7 +35,8 @@ class Approval(Struct, frozen=True):
 
 def _shown(session: Session, turn: Turn, asked: e.ApprovalAsked) -> Approval:
     assert turn.answer is not None
-    arguments = parse_arguments(turn.answer.tool_calls[asked.call].arguments)
+    of_step = turn.step_arguments.get(asked.call)
+    arguments = parse_arguments(of_step.decode() if of_step else turn.answer.tool_calls[asked.call].arguments)
     return Approval(asked.id, asked.tool, arguments, asked.payer.user, session.id, turn.id, moment(asked.expires))
 
 
@@ -47,14 +48,14 @@ class Approvals:
         self._answered: dict[str, asyncio.Event] = {}
 
     async def ask(
-        self, session: Session, turn: Turn, live: LiveTurn, call: int, tool: str, patience: int
+        self, session: Session, turn: Turn, live: LiveTurn, call: int, tool: str, patience: int, arguments: bytes | None
     ) -> e.ApprovalAnswered:
         """The answer for one call of the turn's last step, however long ago it was first asked."""
         sessions = self._sessions
         if call not in turn.approvals:
             expires = sessions.clock() + patience
             question = e.ApprovalAsked(turn.id, os.urandom(12).hex(), turn.accepted.payer, tool, call, expires)
-            await sessions.append(session, e.entry(question))
+            await sessions.append(session, Entry(question, arguments))
         asked = turn.approvals[call]
         if asked.id not in turn.answers:
             shown = _shown(session, turn, asked)

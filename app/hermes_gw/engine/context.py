@@ -53,6 +53,8 @@ class Scratch:
         self.lessons: dict[str, Lessons] = {}
         self.compressing: asyncio.Task[None] | None = None
         self.summary_not_before = 0.0
+        self.planning = False
+        """`run_plan` has been offered. It stays, since each change to the tools costs the provider's cache."""
         self.withheld: frozenset[str] = frozenset()
         """Messages that keep being refused, and are sent no more."""
 

@@ -7,6 +7,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
@@ -23,6 +24,7 @@ from hermes_gw.core.journal import Entry
 from hermes_gw.core.messages import Message
 from hermes_gw.core.nesting import MAX_DEPTH, nested_deeper
 from hermes_gw.core.tools import ToolError
+from hermes_gw.core.units import Duration
 from hermes_gw.engine.context import Services
 from hermes_gw.engine.files import Files
 from hermes_gw.engine.masking import masked
@@ -30,6 +32,8 @@ from hermes_gw.sessions import events as e
 from hermes_gw.sessions.session import Session
 from hermes_gw.store.workspace import Workspace
 from hermes_gw.tools.contract import ToolContext
+from hermes_gw.tools.plans.graph import Graph
+from hermes_gw.tools.plans.tools import PlanTool
 from hermes_gw.tools.registry import Registry
 from hermes_gw.tools.versions import Version
 
@@ -54,15 +58,20 @@ class Presented(Struct, frozen=True):
 
     message: Message | None = None
     found: tuple[str, ...] = ()
+    also: tuple[Entry, ...] = ()
+    """To be stored in one commit with the result."""
 
 
 class Caller(Protocol):
-    async def approve(self, tool: str) -> Identity:
+    async def approve(self, request: "Request", tool: str) -> Identity:
         """Ask a person, or raise Refused. Returns the caller's rights as they are after the wait."""
 
     async def present(self, result: Result) -> Presented: ...
 
     def started(self) -> None: ...
+
+    async def run_plan(self, request: "Request", graph: Graph, arguments: dict[str, Any], written: bool) -> Any:
+        """Run the plan that the request's tool is."""
 
 
 class Request(Struct):
@@ -81,6 +90,8 @@ class Request(Struct):
     started: int = 0
     """The version of its ToolStarted event, once there is one."""
     began: float = 0
+    timeout: Duration | None = None
+    """It can shorten the tool's own."""
 
 
 class Gate:
@@ -102,9 +113,11 @@ class Gate:
             result = refused.result
         else:
             caller.started()
-            result = await self._run(request, tool)
-        ending = self.finished(request, result, await caller.present(result))
-        await self._services.commit(request.session, lambda: [ending])
+            request.began = request.began or time.monotonic()
+            result = await self._run(request, tool, caller)
+        presented = await caller.present(result)
+        ending = [self.finished(request, result, presented), *presented.also]
+        await self._services.commit(request.session, lambda: ending)
         if request.tool is not None and request.started:
             await self._judge(request.tool)
         return result
@@ -128,7 +141,7 @@ class Gate:
                 await self._services.allowance.check_storage(request.payer.user)
             while not request.started:
                 if action == "ask" and not approved:
-                    request.identity, approved = await caller.approve(tool.spec.name), True
+                    request.identity, approved = await caller.approve(request, tool.spec.name), True
                 action = await self._start(request, tool, approved)
         except OverQuota as error:
             raise Refused("over_quota", error.message, error.retry_after) from error
@@ -166,22 +179,24 @@ class Gate:
         await self._services.sessions.change(session, decide)
         return action
 
-    async def _run(self, request: Request, tool: Version) -> Result:
+    async def _run(self, request: Request, tool: Version, caller: Caller) -> Result:
         try:
             result = await (
-                self._in_workspace(request, tool) if tool.tool.uses_workspace else self._attempt(request, tool, None)
+                self._in_workspace(request, tool, caller)
+                if tool.tool.uses_workspace
+                else self._attempt(request, tool, caller, None)
             )
         except (ToolError, StorageError) as error:
             result = Result("failed", None, self._services.log.redact.secrets(str(error)))
         self._services.metrics.tool_called(tool.spec.name, result.outcome, time.monotonic() - request.began)
         return result
 
-    async def _in_workspace(self, request: Request, tool: Version) -> Result:
+    async def _in_workspace(self, request: Request, tool: Version, caller: Caller) -> Result:
         session = request.session
         share = self._shares.setdefault(request.payer.user, asyncio.Semaphore(self.share))
         async with share, self.files.using(session) as workspace:
             try:
-                result = await self._attempt(request, tool, workspace)
+                result = await self._attempt(request, tool, caller, workspace)
             except asyncio.CancelledError:
                 with suppress(ToolError, StorageError):  # What it did before it was stopped is done.
                     await self.files.record(session, request.trace_id)
@@ -189,14 +204,15 @@ class Gate:
             await self.files.record(session, request.trace_id)
         return result
 
-    async def _attempt(self, request: Request, tool: Version, workspace: Workspace | None) -> Result:
-        log, limit = self._services.log, self.registry.timeout_of(tool)
-        context = ToolContext(
-            request.identity, request.session.id, request.trace_id, workspace, request.session.created.user
-        )
+    async def _attempt(self, request: Request, tool: Version, caller: Caller, workspace: Workspace | None) -> Result:
+        log, session = self._services.log, request.session
+        limit = min(filter(None, (self.registry.timeout_of(tool), request.timeout)), default=None)
+        plans = partial(caller.run_plan, request)
+        context = ToolContext(request.identity, session.id, request.trace_id, workspace, session.created.user, plans)
         # Files and sandboxes are given no secret, so what looks like one there is the user's own data.
-        own_data = workspace is not None and tool.source != "mcp"
-        began, deadline = None, asyncio.timeout(limit or None)
+        # A plan's result is made of results that have passed here.
+        own_data = (workspace is not None and tool.source != "mcp") or isinstance(tool.tool, PlanTool)
+        began, deadline = None, asyncio.timeout(limit)
         try:
             async with deadline, tool.slot():
                 began = time.monotonic()

@@ -20,6 +20,12 @@ class ToolProgress(Struct, frozen=True):
     state: Literal["started", "finished", "failed"]
 
 
+class StepProgress(Struct, frozen=True):
+    plan: str
+    step: str
+    state: Literal["started", "finished", "failed", "skipped"]
+
+
 class ApprovalNeeded(Struct, frozen=True):
     approval_id: str
     tool: str
@@ -27,7 +33,7 @@ class ApprovalNeeded(Struct, frozen=True):
     expires_at: datetime
 
 
-Progress = Delta | ToolProgress | ApprovalNeeded
+Progress = Delta | ToolProgress | StepProgress | ApprovalNeeded
 
 
 class Stopped(Exception):
@@ -131,6 +137,10 @@ class LiveTurn:
             self._stop_reason = reason
             if self._interruptible is not None:
                 self._interrupted = self._interruptible.cancel()
+
+    @property
+    def is_stopped(self) -> bool:
+        return self._stop_reason is not None
 
     def limit(self, seconds: float | None, reason: str = "") -> None:
         """Stop the turn after so long; None takes the limit away."""

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from hermes_gw import tokens
 from hermes_gw.access.roles import MEMORY, PERSONAL, Roles
@@ -15,6 +16,7 @@ from hermes_gw.core.recent import Recent
 from hermes_gw.core.tools import ToolSpec
 from hermes_gw.models.sizes import tools_tokens
 from hermes_gw.tools.contract import Definition, ToolContext
+from hermes_gw.tools.plans.tools import RUN_PLAN
 from hermes_gw.tools.registry import SEARCH_TOOL, Registry
 from hermes_gw.tools.versions import Load, Version
 
@@ -28,6 +30,8 @@ class Offer(Struct, frozen=True):
     specs: tuple[ToolSpec, ...] = ()
     tokens: int = 0
     search: Version | None = None
+    planning: "Offer | None" = None
+    """The same with `run_plan` described too. That costs tokens, so it is for requests of several steps."""
 
 
 NO_OFFER = Offer()
@@ -100,7 +104,13 @@ class Offers:
                 and any(fnmatchcase(version.spec.name, p) for p in patterns)
                 and (memory or MEMORY not in version.definition.permissions)
             ]
-            offer = self._made.keep(key, self._within(versions, found, budget, SEARCH_TOOL not in taken))
+            plain = [version for version in versions if version.spec.name != RUN_PLAN]
+            offer = self._within(plain, found, budget, SEARCH_TOOL not in taken)
+            for planner in set(versions).difference(plain):
+                specs, names = (*offer.specs, planner.spec), offer.names | {RUN_PLAN}
+                planning = Offer(names, specs, tools_tokens(specs, tokens.counter("o200k_base")), offer.search)
+                offer = replace(offer, names=names, planning=planning)
+            self._made.keep(key, offer)
         return offer
 
     def _within(self, versions: list[Version], found: tuple[str, ...], budget: int, may_search: bool) -> Offer:

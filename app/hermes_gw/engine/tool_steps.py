@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from contextlib import suppress
+from typing import Any
 
 import msgspec
 
@@ -15,12 +16,16 @@ from hermes_gw.engine.context import Job, Services
 from hermes_gw.engine.gate import Presented, Refused, Request, Result
 from hermes_gw.engine.live import Stopped, ToolProgress
 from hermes_gw.engine.offers import Offer
+from hermes_gw.engine.plans.executor import run_plan
+from hermes_gw.engine.plans.stage import Stage
 from hermes_gw.engine.tool_output import abridged, as_text
 from hermes_gw.engine.toolbox import Toolbox
 from hermes_gw.models.model import Model
 from hermes_gw.models.repair import INTERRUPTED, parse_arguments
 from hermes_gw.models.sizes import message_tokens
 from hermes_gw.sessions.editing import message_id
+from hermes_gw.tools.plans.graph import Graph
+from hermes_gw.tools.plans.tools import PlanTool
 
 # Steps in a row in which no call could run, before the turn gives up.
 _MAX_FRUITLESS = 3
@@ -73,8 +78,8 @@ class ToolSteps:
 
     def _foregone(self, call: "_ModelCall") -> Result | None:
         answer = self.job.turn.answer
-        if call.request.started:  # It was running when the gateway stopped.
-            return _INTERRUPTED
+        if call.request.started:  # It was running when the gateway stopped. Only a plan knows where it was.
+            return None if call.request.tool and isinstance(call.request.tool.tool, PlanTool) else _INTERRUPTED
         if not isinstance(call.request.arguments, dict) and answer is not None and answer.finish == "length":
             return Result("invalid", None, "The arguments were cut off at the output limit.")
         if self._repeats[call.key] > self.job.limits.max_repeats:
@@ -105,6 +110,7 @@ class _ModelCall:
         job = self._job = steps.job
         self._steps = steps
         self._call = call
+        self._offer = offer
         self._counter = model.counter
         self._limit = limit
         arguments = parse_arguments(call.arguments)
@@ -120,23 +126,26 @@ class _ModelCall:
             job.turn.id,
             job.turn.accepted.payer,
             job.identity,
-            "model",
+            "system" if job.turn.planned else "model",
             call.name,
             call.arguments if arguments is None else arguments,
             tool,
-            offered=call.name in offer.names,
+            offered=call.name in offer.names or call.name == job.turn.planned,
             call=place,
             started=job.turn.calls_started.get(place, 0),
         )
 
-    async def approve(self, tool: str) -> Identity:
+    async def approve(self, request: Request, tool: str) -> Identity:
         job, toolbox, accepted = self._job, self._steps.toolbox, self._job.turn.accepted
         # Behind a shared key, or in a call that ends with its connection, nobody could see the question.
         if job.session.created.kind != "kept" or not job.identity.personal:
             raise Refused("unapproved", "This call needs approval, and here nobody can be asked.")
         patience = toolbox.registry.settings.approval_timeout
         with job.live.parked(), self._steps.services.allowance.parked(job.session.id):
-            answer = await toolbox.approvals.ask(job.session, job.turn, job.live, self.request.call, tool, patience.ms)
+            arguments = None if request is self.request else msgspec.json.encode(request.arguments)
+            answer = await toolbox.approvals.ask(
+                job.session, job.turn, job.live, request.call, tool, patience.ms, arguments
+            )
         if not answer.approved:
             raise Refused(
                 "unapproved", "The user declined this call." if answer.by else f"Nobody approved it in {patience}."
@@ -145,6 +154,11 @@ class _ModelCall:
             return toolbox.identifier.again(job.identity.user, accepted.key_id, accepted.personal)
         except GatewayError as error:
             raise Refused("denied", error.message) from error
+
+    async def run_plan(self, request: Request, graph: Graph, arguments: dict[str, Any], written: bool) -> Any:
+        job, steps = self._job, self._steps
+        stage = Stage(steps.services, steps.toolbox.gate, self, job.router, job.agent, job, self._offer.names)
+        return await run_plan(stage, request, graph, arguments, written)
 
     def started(self) -> None:
         self._job.live.emit(ToolProgress(self._call.name, "started"))

@@ -13,6 +13,7 @@ from hermes_gw.engine.background import recall
 from hermes_gw.engine.compression import Compressor
 from hermes_gw.engine.context import Job, Scratch, Services
 from hermes_gw.engine.live import Stopped
+from hermes_gw.engine.plans.choice import bound_plan, wants_own_plan
 from hermes_gw.engine.prompt import TRIMMED, Prompter
 from hermes_gw.engine.records import call_entries
 from hermes_gw.engine.tool_steps import ToolSteps
@@ -122,6 +123,10 @@ class TurnRun:
             self._recalled = await recall(self._services, job, self._prompter, asked, self._understood.effects, model)
         if job.session.created.kind == "kept":
             self._compressor = Compressor(self._services, job, self._scratch, self._prompter, route)
+        if self._understood.effects.plan and turn.answer is None:
+            now = self._services.sessions.clock()
+            if planned := bound_plan(self._toolbox, job, self._understood, model, now):
+                await self._commit(planned)
         while True:
             if turn.answer is not None:
                 tools = self._tool_steps()
@@ -148,7 +153,8 @@ class TurnRun:
         job = self._job
         if any(model.endpoint.tools for model in models) and not job.turn.accepted.degraded:
             budget = max(map(self._prompter.budget, models))
-            self._prompter.offer = self._toolbox.offer(job.identity, job.session, job.agent, job.options, budget)
+            offer = self._toolbox.offer(job.identity, job.session, job.agent, job.options, budget)
+            self._prompter.offer = (self._scratch.planning and offer.planning) or offer
 
     async def _choose(self) -> Route:
         job, router = self._job, self._job.router
@@ -163,6 +169,8 @@ class TurnRun:
                 await self._toolbox.registry.ready()
         self._offer_tools(models)
         self._understood = understood = await understand(self._services, job, self._prompter.offer)
+        if self._prompter.offer.planning and wants_own_plan(understood, self._prompter.budget(models[0])):
+            self._scratch.planning, self._prompter.offer = True, self._prompter.offer.planning
         if job.options.constraints is None and router.is_fixed(hint) and not job.turn.accepted.degraded:
             return router.choose(Need(hint, among=among))
         window = self._prompter.window(models[0])

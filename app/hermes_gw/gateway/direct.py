@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,13 +11,18 @@ from hermes_gw.access.actions import Actions
 from hermes_gw.core import ids
 from hermes_gw.core.errors import Conflict, GatewayError, NotFound, Unavailable
 from hermes_gw.core.identity import Identity
-from hermes_gw.engine.gate import Presented, Refused, Request, Result
+from hermes_gw.engine.context import Services
+from hermes_gw.engine.gate import Gate, Presented, Refused, Request, Result
+from hermes_gw.engine.plans.executor import run_plan
+from hermes_gw.engine.plans.stage import Stage
 from hermes_gw.engine.toolbox import Toolbox
 from hermes_gw.gateway.admission import Admission
+from hermes_gw.gateway.agents import Agents
 from hermes_gw.gateway.claims import CONVERSATION, Claimed, Claims, fingerprint
+from hermes_gw.models.catalog import Catalog
 from hermes_gw.sessions import events as e
-from hermes_gw.sessions.repository import Sessions
 from hermes_gw.sessions.session import Session
+from hermes_gw.tools.plans.graph import Graph
 
 _LABELS = e.Labels("Tool calls", ("tools",))
 
@@ -24,7 +30,13 @@ _LABELS = e.Labels("Tool calls", ("tools",))
 class _Client:
     """Implements the gate's `Caller`."""
 
-    async def approve(self, tool: str) -> Identity:
+    def __init__(self, services: Services, gate: Gate, agents: Agents, catalog: Catalog) -> None:
+        self._stage = Stage(services, gate, self, catalog.router, agents.find(None))
+
+    async def run_plan(self, request: Request, graph: Graph, arguments: dict[str, Any], written: bool) -> Any:
+        return await run_plan(self._stage, request, graph, arguments, written)
+
+    async def approve(self, request: Request, tool: str) -> Identity:
         raise Refused("unapproved", f"`{tool}` needs approval, which only a turn in a conversation can ask for.")
 
     async def present(self, result: Result) -> Presented:
@@ -35,7 +47,17 @@ class _Client:
 
 
 class DirectCalls:
-    def __init__(self, sessions: Sessions, toolbox: Toolbox, admission: Admission, actions: Actions) -> None:
+    def __init__(
+        self,
+        services: Services,
+        toolbox: Toolbox,
+        admission: Admission,
+        actions: Actions,
+        agents: Agents,
+        catalog: Catalog,
+    ) -> None:
+        sessions = services.sessions
+        self._client = partial(_Client, services, toolbox.gate, agents, catalog)
         self._actions = actions
         self.running: set[asyncio.Task[Result]] = set()
         self._sessions = sessions
@@ -66,7 +88,7 @@ class DirectCalls:
                 )
             raise
         # A call that has begun is finished and recorded, even if its client hangs up.
-        self.running.add(task := asyncio.create_task(toolbox.gate.call(request, _Client())))
+        self.running.add(task := asyncio.create_task(toolbox.gate.call(request, self._client())))
         task.add_done_callback(self.running.discard)
         task.add_done_callback(lambda task: self._admission.leave(payer, session.id))
         await asyncio.wait([task])

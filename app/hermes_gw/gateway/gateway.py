@@ -27,6 +27,8 @@ from hermes_gw.gateway.lanes import Lanes
 from hermes_gw.gateway.memory import MemoryKeeper
 from hermes_gw.gateway.outbox import Outbox
 from hermes_gw.gateway.placement import Placement
+from hermes_gw.gateway.schedules.service import Schedules
+from hermes_gw.gateway.schedules.tool import schedule_tool
 from hermes_gw.gateway.settings import QuotaSettings
 from hermes_gw.memory.service import Memory
 from hermes_gw.models.catalog import Catalog
@@ -66,7 +68,7 @@ class Gateway:
         self.keeper = MemoryKeeper(self.services, catalog, self.agents, self.admission)
         self.actions = Actions(journal, clock)
         self.toolbox = Toolbox(self.services, self.users, self.identifier, self.actions, disk)
-        self.direct = DirectCalls(self.sessions, self.toolbox, self.admission, self.actions)
+        self.direct = DirectCalls(self.services, self.toolbox, self.admission, self.actions, self.agents, catalog)
         self.lanes = Lanes(self.services, self.toolbox, self.admission, self.outbox, self.agents.job_for)
         self.intake = Intake(self.sessions, catalog, self.agents, self.admission, self.lanes, self.toolbox)
         self.placement = Placement(self.sessions, self.intake, self.lanes)
@@ -74,7 +76,10 @@ class Gateway:
         self.commands = Commands(self)
         self.housekeeping = Housekeeping(self.sessions, self.outbox, self.toolbox.files, log)
         self.channels = Channels(self, client)
-        self.housekeeping.chores += self.keeper.chore, self.channels.chore
+        self.schedules = Schedules(self)
+        self.tools = [*self.keeper.tools, schedule_tool(self.schedules, self.sessions)]
+        """The built-in tools that work on the gateway itself."""
+        self.housekeeping.chores += self.keeper.chore, self.channels.chore, self.schedules.chore
         self._wrote_at = 0.0
         for name, meaning, read in (
             ("hermes_turns_running", "Turns under way.", lambda: self.lanes.running),

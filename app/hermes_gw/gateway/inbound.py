@@ -42,6 +42,7 @@ class Inbound(Struct, frozen=True):
     reply_to: ReplyAddress | None = None
     idempotency: Idempotency | None = None
     language: str = ""
+    schedule: str = ""
 
 
 class Receipt(Struct, frozen=True):

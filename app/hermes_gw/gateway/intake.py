@@ -35,6 +35,9 @@ _LONG_TEXT = 256 * 1024
 # Below this size, a message is not kept waiting while a model is asked for its window.
 _FITS_ANY_MODEL = 400
 
+PASSING = ("session_busy", "overloaded", "restarting", "over_quota")
+"""The codes of refusals that waiting may mend."""
+
 Claim = Callable[[str, str], Awaitable[None]]
 """Claims a client's name for a session and turn, once they are admitted and before they are stored."""
 
@@ -79,7 +82,9 @@ class Intake:
         live = self._lanes.live[id] = LiveTurn(inbound.streaming, None if inbound.keep else history)
         self._agents.fresh[id] = identity, agent, options
         to = inbound.reply_to and replace(inbound.reply_to, context=None)
-        accepted = e.Accepted(id, payer, identity.key_id, True, to, degraded, identity.personal, inbound.language)
+        accepted = e.Accepted(
+            id, payer, identity.key_id, True, to, degraded, identity.personal, inbound.language, inbound.schedule
+        )
         try:
             self.check_open()
             if claim is not None:

@@ -120,3 +120,4 @@ FAULT = Phrase("The gateway failed on your message. Its log has the cause.", "�
 FROM_ELSEWHERE = Phrase(
     "{channel} is down, so here is your answer from there.", "{channel} 暂时不可用，以下是那边的回答。"
 )
+JOB_FAILED = Phrase("Your job `{id}` did not run: {cause}", "你的定时任务 `{id}` 未能运行：{cause}")

@@ -84,6 +84,8 @@ class Accepted(Event, frozen=True, tag="accepted"):
     degraded: bool = False
     personal: bool = True
     language: str = ""
+    schedule: str = ""
+    """The job that sent it, with the time at which it was due."""
 
 
 class Input(Body, frozen=True):
@@ -172,7 +174,7 @@ class ToolStarted(Event, frozen=True, tag="tool_started"):
     payer: Payer
     tool: str
     call: int
-    """Its place among the calls of the model's message."""
+    """Its place among the calls of the model's message; see StepEnded for a plan's."""
     version: str
     source: ToolSource
 
@@ -203,7 +205,36 @@ class Output(Body, frozen=True):
     """What was asked for, if there is no such tool."""
 
 
+class Planned(Event, frozen=True, tag="planned"):
+    """Body: Call. The intent chose a plan, and the gateway calls it as a model would."""
+
+    turn: str
+    tool: str
+
+
+class StepEnded(Event, frozen=True, tag="step_ended"):
+    """Body: StepResult. One attempt at a step of a plan. That of a tool is stored with its ToolFinished."""
+
+    turn: str
+    call: int
+    """Below zero, and the same whenever the plan gets to this attempt. Its tool call has this number too."""
+    plan: int
+    """The number of the call that is its plan."""
+    name: str
+    """Its place in the plan, if a model made up the name."""
+    outcome: ToolOutcome
+    began: int
+    duration_ms: int
+
+
+class StepResult(Body, frozen=True):
+    json: bytes = b"null"
+    error: str | None = None
+
+
 class ApprovalAsked(Event, frozen=True, tag="approval_asked"):
+    """Body, for a plan's step: its arguments as JSON. Those of a model's call are in its message."""
+
     turn: str
     id: str
     payer: Payer
@@ -312,6 +343,8 @@ SessionEvent = (
     | ModelCalled
     | ToolStarted
     | ToolFinished
+    | Planned
+    | StepEnded
     | ApprovalAsked
     | ApprovalAnswered
     | FilesChanged
@@ -329,7 +362,7 @@ B = TypeVar("B", bound=Body)
 _encode = msgspec.msgpack.Encoder().encode
 _DECODERS: dict[type, Callable[[bytes], Any]] = {
     kind: msgspec.msgpack.Decoder(kind).decode
-    for kind in (Labels, Input, Call, Output, Ending, Summary, Copy, FileChanges)
+    for kind in (Labels, Input, Call, Output, Ending, Summary, Copy, FileChanges, StepResult)
 }
 
 

@@ -71,6 +71,8 @@ def _spans(records: Sequence[Record[Any]]) -> list[Span]:
             case e.ApprovalAnswered():
                 asked = next(r.at for r in records if isinstance(r.event, e.ApprovalAsked) and r.event.id == event.id)
                 kind, name, start, duration = "approval", "waiting", asked, record.at - asked
+            case e.StepEnded():
+                kind, name, start, duration = "step", event.name, event.began, event.duration_ms
             case e.ToolFinished():
                 kind, name, start, duration = "tool", event.tool, record.at - event.duration_ms, event.duration_ms
             case _:

@@ -49,6 +49,11 @@ class Turn(Struct, eq=False):
     """The version of each ToolStarted, by its place among the calls of `answer`. The next two go by place too."""
     calls_finished: tuple[int, ...] = ()
     approvals: Mapping[int, e.ApprovalAsked] = _NOTHING
+    step_arguments: Mapping[int, bytes] = _NOTHING
+    """Of the steps that wait for approval."""
+    steps_ended: dict[int, Record[Any]] | None = None
+    planned: str | None = None
+    """The plan that `answer` calls, if the gateway wrote it."""
     answers: Mapping[str, e.ApprovalAnswered] = _NOTHING
     files: Mapping[str, StoredFile | None] = _NOTHING
     """What its tools have changed."""
@@ -172,6 +177,16 @@ class Session:
             case e.ApprovalAsked():
                 turn = self.turns[event.turn]
                 turn.approvals = {**turn.approvals, event.call: event}
+                if record.body:
+                    turn.step_arguments = {**turn.step_arguments, event.call: record.body}
+            case e.Planned():
+                message = body_of(record, e.Call).message
+                assert message is not None
+                self._answered(self.turns[event.turn], message, event.tool)
+            case e.StepEnded():
+                if running := self.turns.get(event.turn):
+                    running.steps_ended = running.steps_ended or {}
+                    running.steps_ended[event.call] = record
             case e.ApprovalAnswered():
                 turn = self.turns[event.turn]
                 turn.answers = {**turn.answers, event.id: event}
@@ -246,6 +261,12 @@ class Session:
         if copy.summary or copy.shortened:
             self.view = replace(self.view, summary=copy.summary, summarised=copy.summarised, shortened=copy.shortened)
 
+    def _answered(self, turn: Turn, message: Message, planned: str | None) -> None:
+        self._show(message)
+        turn.answer, turn.planned, turn.calls_finished, turn.steps_ended = message, planned, (), None
+        turn.calls_started = turn.approvals = turn.step_arguments = _NOTHING
+        turn.steps += 1
+
     def _model_called(self, event: e.ModelCalled, record: Record[e.SessionEvent]) -> None:
         self.usage += event.usage
         self.cost_usd = add_costs(self.cost_usd, event.cost_usd)
@@ -263,9 +284,6 @@ class Session:
         if event.reasoning_dropped:
             self.view = replace(self.view, unreasoned=self.view.length)
         if call.message is not None:
-            self._show(call.message)
-            turn.answer, turn.calls_finished = call.message, ()
-            turn.calls_started = turn.approvals = _NOTHING
-            turn.steps += 1
+            self._answered(turn, call.message, None)
             if not event.estimated:
                 self.anchor = Anchor(event.model, event.usage.prompt, event.counted)

@@ -1,12 +1,14 @@
 """What a tool is. Rights, schemas, limits, approval and audit are the gate's business, not a tool's."""
 
-from typing import Annotated, Any, Protocol
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, ClassVar, Protocol
 
 import jsonschema_rs
 import semver
 from msgspec import Meta, Struct
 
 from hermes_gw.core.identity import Identity
+from hermes_gw.core.tools import ToolError
 from hermes_gw.core.units import Count, Duration, Name, Settings
 from hermes_gw.store.workspace import Workspace
 
@@ -35,6 +37,11 @@ def with_defaults(arguments: dict[str, Any], schema: dict[str, Any]) -> dict[str
 
 class Definition(Settings, frozen=True, kw_only=True):
     """A custom tool's settings are this with a tag and further fields."""
+
+    code_arguments: ClassVar[dict[str, str]] = {}
+    """Those into which a plan may put no data, each with what to do instead."""
+    url_arguments: ClassVar[tuple[str, ...]] = ()
+    """Within these, a plan's data is percent-encoded."""
 
     name: ToolName
     description: str = ""
@@ -70,6 +77,20 @@ class Definition(Settings, frozen=True, kw_only=True):
         """For statistics and canaries, where a result can itself tell of a failure."""
         return True
 
+    def failure_in(self, result: Any) -> str | None:
+        """A model reads a result and sees that it tells of a failure. A plan must be told."""
+        return None
+
+
+def failed_program(result: Any) -> str | None:
+    if isinstance(result, dict) and result.get("exit_code"):
+        return f"The program ended with status {result['exit_code']}. {str(result.get('stderr'))[-500:]}".strip()
+    return None
+
+
+async def _no_plans(graph: Any, arguments: dict[str, Any], written: bool) -> Any:
+    raise ToolError("A plan runs only through the gate.")
+
 
 class ToolContext(Struct, frozen=True):
     identity: Identity
@@ -79,6 +100,8 @@ class ToolContext(Struct, frozen=True):
     """The session's, for a tool that `uses_workspace`. What the call changes there is recorded afterwards."""
     owner: str = ""
     """The session's: a user, or a group. Memory is scoped by this."""
+    run_plan: Callable[[Any, dict[str, Any], bool], Awaitable[Any]] = _no_plans
+    """Runs a plan's graph as this call, given its arguments and whether a model wrote it."""
 
 
 class Tool(Protocol):

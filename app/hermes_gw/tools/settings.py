@@ -3,6 +3,7 @@
 from hermes_gw.core.units import Count, Duration, Name, Secret, Settings, Size
 from hermes_gw.outbound.allowlist import Allowlist
 from hermes_gw.tools.builtin.settings import HttpSettings, ImageSettings, SearchSettings
+from hermes_gw.tools.plans.settings import PlanSettings
 
 
 class CanarySettings(Settings, frozen=True):
@@ -17,6 +18,7 @@ class ToolsSettings(Settings, frozen=True):
     audit_retention: Duration | None = Duration(90 * 86_400)
     retire_after: Duration = Duration(30 * 86_400)
     canary: CanarySettings = CanarySettings()
+    plans: PlanSettings = PlanSettings()
     secrets: dict[Name, Secret] = {}
     allowed_hosts: tuple[str, ...] = ()
     http: HttpSettings = HttpSettings()

@@ -9,7 +9,7 @@ from hermes_gw.api.requests import error_body
 from hermes_gw.api.turns import KEEP_ALIVE
 from hermes_gw.core.errors import GatewayError, restored
 from hermes_gw.core.messages import Reasoning, Usage
-from hermes_gw.engine.live import ApprovalNeeded, Progress, ToolProgress
+from hermes_gw.engine.live import ApprovalNeeded, Progress, StepProgress, ToolProgress
 from hermes_gw.engine.options import Options
 from hermes_gw.engine.results import TurnResult, answer_of
 from hermes_gw.engine.settings import AgentSettings
@@ -109,6 +109,8 @@ class Completer:
             nonlocal spoke
             lines = []
             for progress in batch:
+                if isinstance(progress, StepProgress):
+                    continue
                 if isinstance(progress, ToolProgress):
                     lines.append(b": tool %b %b\n\n" % (_encode(progress.tool), progress.state.encode()))
                 elif isinstance(progress, ApprovalNeeded):

@@ -26,6 +26,7 @@ from hermes_gw.gateway.channels.posts import Posts
 from hermes_gw.gateway.claims import CONVERSATION, Claimed, Claims, fingerprint
 from hermes_gw.gateway.commands import Said, command_in
 from hermes_gw.gateway.inbound import Idempotency, Inbound
+from hermes_gw.gateway.intake import PASSING
 from hermes_gw.models.settings import AUTO
 from hermes_gw.sessions import events as e
 from hermes_gw.sessions.session import Session
@@ -36,7 +37,6 @@ if TYPE_CHECKING:
 _LONGEST_QUOTE = 2000
 # A refusal that passes within this time is waited out: the sender cannot see it, and expects an answer.
 _WORTH_WAITING = 61
-_PASSING = ("session_busy", "overloaded", "restarting", "over_quota")
 
 
 class Dispatcher:
@@ -146,7 +146,7 @@ class Dispatcher:
                 await self._gateway.submit(inbound)
                 return
             except GatewayError as error:
-                if error.code not in _PASSING or not error.retry_after or error.retry_after > _WORTH_WAITING:
+                if error.code not in PASSING or not error.retry_after or error.retry_after > _WORTH_WAITING:
                     raise
                 await asyncio.sleep(min(error.retry_after, 1))
 

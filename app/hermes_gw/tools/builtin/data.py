@@ -1,6 +1,6 @@
 """`analyze_data`. The file is untrusted and so is the query, so both are read in the sandbox; see `confined`."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from hermes_gw.core.sandbox import Sandbox
 from hermes_gw.core.tools import ToolError
@@ -21,6 +21,10 @@ _SETTLING = {
 }
 
 
+class _OnQuery(OnPath, frozen=True):
+    code_arguments: ClassVar[dict[str, str]] = {"sql": "select what is needed, and narrow it in a later step"}
+
+
 def _check(workspace: Workspace, path: str, limit: Size) -> None:
     with workspace.open(path) as file:
         if (size := file.seek(0, 2)) > limit:
@@ -34,7 +38,7 @@ def analyze_data(sandbox: Sandbox, timeout: float | None, limit: Size) -> Tool:
         options = {name: arguments[name] for name in _SETTLING if arguments.get(name) not in (None, "")}
         return await answer_of(sandbox, _MODULES, {"path": path, "sql": arguments["sql"], "options": options}, context)
 
-    definition = OnPath(
+    definition = _OnQuery(
         name="analyze_data",
         description="Run a SQLite SELECT on a workspace CSV, TSV or JSON file, as table `data`. "
         "Give other arguments only if an error asks.",

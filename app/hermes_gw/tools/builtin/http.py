@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 from yarl import URL
@@ -67,6 +67,11 @@ def _result(request: Request, reply: Reply) -> dict[str, Any]:
 
 
 class _OnRequest(Definition, frozen=True):
+    url_arguments: ClassVar[tuple[str, ...]] = ("url",)
+
+    def failure_in(self, result: Any) -> str | None:
+        return f"The server answered {result['status']}." if result["status"] >= 400 else None
+
     def canonical(self, arguments: dict[str, Any]) -> dict[str, Any]:
         given = Definition.canonical(self, arguments)
         if isinstance(given.get("method"), str) and isinstance(given.get("url"), str):

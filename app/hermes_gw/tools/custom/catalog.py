@@ -8,8 +8,9 @@ from hermes_gw.core.sandbox import Sandbox
 from hermes_gw.outbound.client import Client
 from hermes_gw.tools.contract import Tool
 from hermes_gw.tools.custom.script import script_tool
-from hermes_gw.tools.custom.settings import CustomTool, HttpApi, PythonScript, Shell
+from hermes_gw.tools.custom.settings import CustomTool, HttpApi, PythonScript, Shell, Workflow
 from hermes_gw.tools.custom.shell import shell_tool
+from hermes_gw.tools.plans.tools import workflow_tool
 from hermes_gw.tools.settings import ToolsSettings
 
 _CREDENTIAL = re.compile(
@@ -40,6 +41,8 @@ def custom_tool(
                 return script_tool(definition, sandbox, sandbox_timeout)
             case Shell():
                 return shell_tool(definition, sandbox, sandbox_timeout)
+            case Workflow():
+                return workflow_tool(definition, settings.plans)
             case HttpApi():
                 from hermes_gw.tools.custom.api import api_tool  # JSONPath's libraries load only when they are needed.
 

@@ -6,7 +6,8 @@ from typing import Any, Literal
 from msgspec import structs
 
 from hermes_gw.core.units import Secret
-from hermes_gw.tools.contract import Definition
+from hermes_gw.tools.contract import Definition, failed_program
+from hermes_gw.tools.plans.settings import Step
 
 # Masking these would garble every reply and log line that mentions `application/json` or a version's date.
 _PUBLIC_HEADER = re.compile(r"accept(-.*)?|content-.*|user-agent|cache-control|prefer|.*-version", re.IGNORECASE)
@@ -22,6 +23,9 @@ class Shell(Definition, frozen=True, kw_only=True, tag_field="type", tag="shell"
 
     def went_well(self, result: Any) -> bool:
         return not (isinstance(result, dict) and result.get("exit_code"))
+
+    def failure_in(self, result: Any) -> str | None:
+        return failed_program(result)
 
 
 class HttpApi(Definition, frozen=True, kw_only=True, tag_field="type", tag="http_api"):
@@ -42,4 +46,9 @@ class HttpApi(Definition, frozen=True, kw_only=True, tag_field="type", tag="http
         structs.force_setattr(self, "headers", headers)
 
 
-CustomTool = PythonScript | Shell | HttpApi
+class Workflow(Definition, frozen=True, kw_only=True, tag_field="type", tag="workflow"):
+    steps: tuple[Step, ...]
+    output: Any = None
+
+
+CustomTool = PythonScript | Shell | HttpApi | Workflow

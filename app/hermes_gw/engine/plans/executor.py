@@ -1,0 +1,176 @@
+"""Runs a plan's graph: each step as soon as those that it needs have ended.
+
+Only tool and model steps are stored. The rest follows from their results, so a resumed plan simply runs again from the
+top, and finds in the journal what has been done.
+"""
+
+import asyncio
+from collections import ChainMap
+from collections.abc import Coroutine, Iterable
+from typing import Any, TypeVar, assert_never
+
+from hermes_gw.core.tools import ToolError
+from hermes_gw.engine.gate import Request
+from hermes_gw.engine.live import StepProgress
+from hermes_gw.engine.plans.attempts import Place, Work
+from hermes_gw.engine.plans.stage import Stage
+from hermes_gw.tools.contract import Definition
+from hermes_gw.tools.custom.templates import MISSING, as_text
+from hermes_gw.tools.plans.graph import Graph, Node, check_tools
+from hermes_gw.tools.plans.tools import refusal
+from hermes_gw.tools.plans.values import Outcome, Scope, fill, holds
+
+T = TypeVar("T")
+
+_ROUNDS = {"each": 100, "until": 10}
+_RESULT_SHOWN = 4000
+
+
+async def run_plan(
+    stage: Stage, request: Request, graph: Graph, arguments: dict[str, Any], written: bool, depth: int = 0
+) -> Any:
+    """Raises ToolError."""
+
+    def find(name: str) -> Definition | None:
+        version = stage.gate.registry.resolve(name, request.identity.user, request.session.id)
+        permitted = not written or stage.offered is None or name in stage.offered
+        return version.definition if version and permitted else None
+
+    try:
+        check_tools(graph, find)
+    except ValueError as error:
+        raise refusal(str(error)) from None
+    return await _Run(stage, request, graph, written).graph(graph, arguments, Place(str(request.call), depth + 1))
+
+
+async def _together(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    """None of it outlives this call."""
+    tasks = [asyncio.create_task(one) for one in work]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+class _Run:
+    def __init__(self, stage: Stage, request: Request, whole: Graph, written: bool) -> None:
+        self._stage = stage
+        self._request = request
+        # A header outlives erasure, so it may not hold a name that a model made up.
+        self._labels = {
+            id(node): f"step {place}" if written else node.step.name for place, node in enumerate(whole.walk(), 1)
+        }
+
+    async def graph(self, graph: Graph, outer: Scope, place: Place, done: dict[str, Outcome] | None = None) -> Any:
+        """After a failure that stops it, nothing more begins, but what is running finishes: it may have effects."""
+        if place.depth > self._stage.settings.max_depth:
+            raise ToolError(f"Plans are nested more than {self._stage.settings.max_depth} deep.")
+        done = {} if done is None else done
+        scope: Scope = ChainMap(done, dict(outer))
+        ended = {node.step.name: asyncio.Event() for node in graph.nodes}
+        blocking: set[str] = set()
+        fatal: list[str] = []
+
+        async def run(node: Node) -> None:
+            name = node.step.name
+            for need in node.needs:
+                await ended[need].wait()
+            if fatal or node.needs & blocking:
+                done[name] = Outcome(None, "It was skipped.")
+                blocking.add(name)
+                self._tell(node, "skipped")
+            else:
+                self._tell(node, "started")
+                done[name] = await self._step(node, scope, place.within(name), fatal)
+                self._tell(node, "finished" if done[name].ok else "failed")
+                if not done[name].ok and node.step.on_error != "continue":
+                    blocking.add(name)
+                    fatal.extend([name] * (node.step.on_error == "stop"))
+            ended[name].set()
+
+        await _together(map(run, graph.nodes))
+        if fatal:
+            # With what has been done, a model can go on by itself and need repeat nothing.
+            results = [f"\n`{name}` gave: {as_text(o.result)[:_RESULT_SHOWN]}" for name, o in done.items() if o.ok]
+            raise ToolError(f"Step `{fatal[0]}` failed: {done[fatal[0]].error}{''.join(results)}")
+        if graph.output is not None:
+            return None if (output := fill(graph.output, scope)) is MISSING else output
+        return self._default_output(graph, done)
+
+    def _default_output(self, graph: Graph, done: dict[str, Outcome]) -> Any:
+        """The result of the one step that no other needs; of several, each by its name."""
+        needed = {name for node in graph.nodes for name in node.needs}
+        last = {name: done[name] for node in graph.nodes if (name := node.step.name) not in needed}
+        results = {name: step.result if step.ok else {"error": step.error} for name, step in last.items()}
+        return results if len(results) > 1 else next(iter(results.values()), None)
+
+    def _tell(self, node: Node, state: Any) -> None:
+        if job := self._stage.job:
+            job.live.emit(StepProgress(self._request.name, node.step.name, state))
+
+    async def _step(self, node: Node, scope: Scope, place: Place, fatal: list[str]) -> Outcome:
+        stage, step = self._stage, node.step
+        try:
+            stage.runs += 1
+            if stage.runs > stage.settings.max_runs:
+                raise ToolError(f"The plan has reached its limit of {stage.settings.max_runs:,} steps run.")
+            match node.kind:
+                case "tool" | "recall" | "remember" | "prompt":
+                    work = Work(stage, self._request, node, self._labels[id(node)], place, run_plan)
+                    return await work.outcome(scope, lambda: bool(fatal))
+                case "aggregate":
+                    value = None if (value := fill(node.value, scope)) is MISSING else value
+                    return Outcome(value if step.separator is None else step.separator.join(_flat(value)))
+                case "if":
+                    body = node.bodies[0 if holds(node.value, scope) else 1]
+                    return Outcome(await self.graph(body, scope, place.deeper()))
+                case "each":
+                    return Outcome(await self._each(node, scope, place))
+                case "until":
+                    return Outcome(await self._until(node, scope, place))
+                case _:
+                    assert_never(node.kind)
+        except ToolError as error:
+            return Outcome(None, str(error))
+
+    async def _each(self, node: Node, scope: Scope, place: Place) -> list[Any]:
+        items, most = fill(node.value, scope), node.step.max or _ROUNDS["each"]
+        if not isinstance(items, list):
+            raise ToolError("What `each` names is not a list.")
+        if len(items) > most:
+            raise ToolError(f"The list has {len(items):,} items, and `max` is {most}.")
+        results: list[Any] = [None] * len(items)
+        failures: list[str] = []
+        waiting = iter(enumerate(items))
+
+        async def worker() -> None:
+            while not failures and (taken := next(waiting, None)):
+                index, item = taken
+                try:
+                    own = {**scope, "item": item, "index": index}
+                    results[index] = await self.graph(node.bodies[0], own, place.within(str(index)).deeper())
+                except ToolError as error:
+                    failures.append(f"At item {index}: {error}")
+
+        await _together(worker() for _ in range(self._stage.settings.max_at_once))
+        if failures:
+            raise ToolError(failures[0])
+        return results
+
+    async def _until(self, node: Node, scope: Scope, place: Place) -> Any:
+        previous, most = None, node.step.max or _ROUNDS["until"]
+        for index in range(most):
+            ended: dict[str, Outcome] = {}
+            own = {**scope, "previous": previous, "index": index}
+            previous = await self.graph(node.bodies[0], own, place.within(str(index)).deeper(), ended)
+            if holds(node.value, {**own, **ended}):
+                return previous
+        raise ToolError(f"Its condition did not come true in {most} rounds.")
+
+
+def _flat(value: Any) -> list[str]:
+    if isinstance(value, list):
+        return [text for item in value for text in _flat(item)]
+    return [] if value is None else [as_text(value)]

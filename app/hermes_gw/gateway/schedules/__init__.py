@@ -1,0 +1,1 @@
+"""One-off and cron jobs that run a turn."""

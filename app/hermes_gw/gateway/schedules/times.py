@@ -1,0 +1,125 @@
+"""When a job is due, as people write it, on the clock of their time zone."""
+
+import os
+import re
+from datetime import UTC, date, datetime, time, timedelta
+from functools import cache
+from zoneinfo import ZoneInfo, available_timezones
+
+from cronsim import CronSim, CronSimError
+from msgspec import Struct
+
+from hermes_gw.core.errors import BadInput
+from hermes_gw.core.ids import DAY
+from hermes_gw.core.units import Duration
+
+FORMS = "`in 20m`, `09:00`, `tomorrow 09:00`, `friday 15:00`, `2030-01-31 09:00`, or cron, such as `0 9 * * 1-5`"
+_FURTHEST = 3660 * DAY
+_ALIASES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
+_UNITS = {
+    "s": "s|secs?|seconds?|秒钟?",
+    "m": "m|mins?|minutes?|分钟?",
+    "h": "h|hrs?|hours?|个?小时",
+    "d": "d|days?|天",
+    "w": "w|weeks?|周",
+}
+_UNIT = "|".join(f"(?P<{unit}>{words})" for unit, words in _UNITS.items())
+_SPAN = re.compile(rf"(\d{{1,9}}(?:\.\d+)?) *(?:{_UNIT})(?![a-z]) *")
+_DAYS_AHEAD = {"today": 0, "tomorrow": 1, "今天": 0, "明天": 1, "后天": 2}
+_ENGLISH_DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_WEEKDAYS = {
+    name: number
+    for number, (english, chinese) in enumerate(zip(_ENGLISH_DAYS, "一二三四五六日", strict=True))
+    for name in (english, english[:3], f"周{chinese}", f"星期{chinese}")
+}
+_DATE = r"(?P<year>\d{4})[-/.年](?P<month>\d\d?)[-/.月](?P<day>\d\d?)日?"
+_CLOCK = re.compile(
+    rf"(?:{_DATE}|(?P<named>{'|'.join([*_DAYS_AHEAD, *_WEEKDAYS])}))?"
+    r",? *(?:at |t)?(?P<half>上午|早上|下午|晚上)? *"
+    r"(?P<hour>\d\d?)(?:[:：点](?P<minute>\d\d)分?(?::(?P<second>\d\d)(?:\.\d+)?)?|点|(?= *[ap]m))"
+    r" *(?P<meridiem>[ap]m)?"
+)
+
+
+class When(Struct, frozen=True):
+    first: int
+    cron: str | None = None
+
+
+@cache
+def _zones() -> dict[str, str]:
+    return {name.lower(): name for name in available_timezones()}
+
+
+def zone_named(typed: str) -> str:
+    name = _zones().get(typed.strip().lower().replace(" ", "_"))
+    if name is None:
+        raise BadInput(f"There is no time zone {typed[:60]!r}. Give one such as Europe/Berlin or Asia/Shanghai.")
+    return name
+
+
+def own_zone() -> str:
+    """This machine's."""
+    return _zones().get(os.path.realpath("/etc/localtime").partition("zoneinfo/")[2].lower(), "UTC")
+
+
+def local(at: int, zone: str) -> datetime:
+    return datetime.fromtimestamp(at // 1000, ZoneInfo(zone))
+
+
+def next_time(cron: str, zone: str, after: int) -> int | None:
+    """As in Debian's cron, a daily job runs once on the days when the clocks change."""
+    due = next(CronSim(cron, local(after, zone)), None)
+    return None if due is None else int(due.timestamp()) * 1000
+
+
+def parse(typed: str, zone: str, now: int) -> When:
+    """Raises BadInput."""
+    text = " ".join(typed.lower().split())
+    text = _ALIASES.get(text, text)
+    try:
+        if len(text.split()) == 5 and re.match(r"[\d*][\d*/,-]* [\d*]", text):
+            return When(_checked(next_time(text, zone, now), zone, now), text)
+        return When(_checked(_after(text, now) or _at(text, zone, now), zone, now))
+    except CronSimError as error:
+        raise BadInput(f"The cron expression is not valid: {str(error).lower()}.") from None
+    except (ValueError, OverflowError):
+        raise BadInput(f"{typed[:60]!r} is not a time that I can read. Write {FORMS}.") from None
+
+
+def _checked(due: int | None, zone: str, now: int) -> int:
+    if due is None or not now - 1000 < due < now + _FURTHEST:
+        shown = f"{local(now, zone):%A %Y-%m-%d %H:%M} in {zone}"
+        raise BadInput(f"That time is past, or more than ten years away. It is now {shown}.")
+    return due
+
+
+def _after(text: str, now: int) -> int | None:
+    rest, ms = text.removeprefix("in ").removesuffix("后"), 0
+    while found := _SPAN.match(rest):
+        rest, ms = rest[found.end() :], ms + Duration.parse(f"{found[1]}{found.lastgroup}").ms
+    return now + ms if ms and not rest else None
+
+
+def _at(text: str, zone: str, now: int) -> int:
+    found = _CLOCK.fullmatch(text)
+    if found is None:
+        exact = datetime.fromisoformat(text.upper())
+        if exact.tzinfo is None:  # A date alone: midnight would be a guess.
+            raise ValueError(text)
+        return int(exact.timestamp()) * 1000
+    hour, half = int(found["hour"]), found["meridiem"] or found["half"]
+    if half and hour <= 12:
+        if hour == 12 and half == "晚上":
+            raise ValueError(text)
+        hour = hour % 12 + 12 * (half in ("pm", "下午", "晚上"))
+    clock, today = time(hour, int(found["minute"] or 0), int(found["second"] or 0)), local(now, zone).date()
+    if found["year"]:
+        days = [date(int(found["year"]), int(found["month"]), int(found["day"]))]
+    elif found["named"] in _DAYS_AHEAD:
+        days = [today + timedelta(_DAYS_AHEAD[found["named"]])]
+    else:
+        coming = [today + timedelta(ahead) for ahead in range(8)]
+        days = [day for day in coming if not found["named"] or day.weekday() == _WEEKDAYS[found["named"]]]
+    times = [int(datetime.combine(day, clock, ZoneInfo(zone)).astimezone(UTC).timestamp()) * 1000 for day in days]
+    return next((due for due in times if due > now), times[0])

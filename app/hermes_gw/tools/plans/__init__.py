@@ -1,0 +1,1 @@
+"""Plans as data: how they are written, and what makes one valid. The engine runs them."""

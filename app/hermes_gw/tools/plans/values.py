@@ -1,0 +1,103 @@
+"""Fills a step's references with data. What they bring is never read as a template."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from hermes_gw.core.tools import ToolError
+from hermes_gw.tools.custom.templates import MISSING, Reference, Template, Tree, as_text
+
+MAX_CHARACTERS = 8_000_000
+
+
+class Outcome(Struct, frozen=True):
+    """A step, as later ones see it."""
+
+    result: Any = None
+    error: str | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.error is None
+
+
+Scope = Mapping[str, Any]
+"""Arguments, a loop's variables, and each finished step's Outcome."""
+
+
+def _find(reference: Reference, scope: Scope) -> Any:
+    """An argument that was not given is MISSING. What a failed step lacks is null; what another lacks is an error."""
+    name = reference.path[0]
+    step = scope.get(name)
+    if not isinstance(step, Outcome):
+        return reference.find(scope)
+    value = reference.find({name: {"result": step.result, "error": step.error, "ok": step.ok}})
+    if value is MISSING and step.ok:
+        raise ToolError(f"The result of `{name}` has no `{'.'.join(reference.path[2:])}`.")
+    return None if value is MISSING else value
+
+
+def fill(tree: Tree, scope: Scope, escape: Callable[[str], str] = str) -> Any:
+    """One whole reference keeps its JSON type. Within a text, references pass through `escape`."""
+    room = MAX_CHARACTERS
+
+    def found(reference: Reference) -> tuple[Any, str]:
+        nonlocal room
+        value = _find(reference, scope)
+        text = "" if value is MISSING or value is None else as_text(value)
+        if (room := room - len(text)) < 0:  # Else a few steps that each repeat the last could fill the memory.
+            raise ToolError(f"Its references add up to more than {MAX_CHARACTERS:,} characters.")
+        return value, text
+
+    def filled(node: Any) -> Any:
+        if isinstance(node, dict):
+            return {key: value for key, item in node.items() if (value := filled(item)) is not MISSING}
+        if isinstance(node, list):
+            return [value for item in node if (value := filled(item)) is not MISSING]
+        if not isinstance(node, Template):
+            return node
+        if len(node.parts) == 1 and isinstance(node.parts[0], Reference):
+            return found(node.parts[0])[0]
+        return "".join(part if isinstance(part, str) else escape(found(part)[1]) for part in node.parts)
+
+    return filled(tree.root)
+
+
+def fill_text(tree: Tree, scope: Scope) -> str:
+    value = fill(tree, scope)
+    return "" if value is MISSING or value is None else as_text(value)
+
+
+def holds(condition: Tree, scope: Scope) -> bool:
+    """What a model or a program printed is text, so "Yes\\n" equals "yes", and "3" is above 2."""
+    tests = fill(condition, scope)
+    value = tests.pop("value", None)
+    if not tests:
+        return bool(value) and _plain(value) not in ("", "false", "no", "0", "null")
+    return all(_TESTS[name](value, other) for name, other in tests.items())
+
+
+def _plain(value: Any) -> str:
+    return as_text(value).strip().casefold()
+
+
+def _number(value: Any) -> float:
+    try:
+        number = float(as_text(value))
+    except ValueError:
+        number = math.nan
+    if math.isnan(number):
+        raise ToolError(f"The condition compares {as_text(value)[:60]!r}, which is not a number.")
+    return number
+
+
+_TESTS: dict[str, Callable[[Any, Any], bool]] = {
+    "equals": lambda value, other: value == other or _plain(value) == _plain(other),
+    "contains": lambda value, other: (
+        _plain(other) in (map(_plain, value) if isinstance(value, list | dict) else _plain(value))
+    ),
+    "above": lambda value, other: _number(value) > _number(other),
+    "below": lambda value, other: _number(value) < _number(other),
+}
