@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs tests/tokens on a build of the token counter with the address and undefined-behaviour sanitizers.
+# Runs the tests of the token counter and the intent classifier under the address and undefined-behaviour sanitizers.
 # Usage: sanitize.sh [PYTHON], where PYTHON has the project's development packages. Needs gcc.
 set -eu
 cd "$(dirname "$0")/../.."
@@ -20,3 +20,6 @@ grep -q __asan_init "$site"/lib/hermes_gw/tokens/_native*.so
 LD_PRELOAD="$(gcc -print-file-name=libasan.so)" "$python" -m pytest --quiet --capture=sys --confcutdir=tests/tokens \
     tests/tokens/test_exact.py \
     tests/tokens/test_cut.py tests/tokens/test_native.py
+grep -q __asan_init "$site"/lib/hermes_gw/engine/intent/_native*.so
+LD_PRELOAD="$(gcc -print-file-name=libasan.so)" "$python" -m pytest --quiet --capture=sys \
+    --confcutdir=tests/engine/intent tests/engine/intent/test_classifier.py

@@ -70,7 +70,9 @@ async def test_the_trace_says_why_one_won(three):
     (span,) = await site.spans((await site.admin.chat("hi"))["trace_id"], "model")
     # 0.30 * 1 + 0.25 * 1 + 0.20 * 0.99 + 0.15 * 0.5 + 0.10 * 1
     marks = "capability 1.00, latency 1.00, cost 0.99, quality 0.50, availability 1.00"
-    assert span["details"]["route"].startswith(f"auto, complexity 0.00: small 0.923 ({marks}) over middle")
+    assert span["details"]["route"].startswith(
+        f"auto, complexity 0.00, intent casual_chat: small 0.923 ({marks}) over middle"
+    )
 
 
 async def test_the_weights_can_be_configured(three):

@@ -12,6 +12,7 @@ from hermes_gw.engine.intent.settings import Effects
 from hermes_gw.engine.offers import Offer
 from hermes_gw.engine.settings import AgentSettings
 from hermes_gw.engine.side_calls import SideCalls
+from hermes_gw.models.complexity import complexity
 from hermes_gw.models.router import Need, Router
 from hermes_gw.models.settings import Tier
 from hermes_gw.sessions import events as e
@@ -36,9 +37,21 @@ class Understood(Struct, frozen=True):
 NOTHING = Understood()
 
 
-def model_could_matter(services: Services, router: Router, agent: AgentSettings, hint: str) -> bool:
+def model_could_matter(
+    services: Services, router: Router, agent: AgentSettings, hint: str, text: str, tokens: int = 0
+) -> bool:
     """Whether another intent could lead to another model or plan. If not, no call is spent on it."""
-    return (services.intents.has_plans and bool(agent.tools)) or router.tier_matters(hint, agent.models)
+    intents = services.intents
+    if not intents.settings.ask_model:
+        return False
+    if intents.has_plans and agent.tools:
+        return True
+    # A hard request goes to the powerful tier whatever its intent.
+    return (
+        intents.has_tiers
+        and router.tier_matters(hint, agent.models)
+        and complexity(text, tokens) < router.settings.hard_above
+    )
 
 
 async def ask_for_intent(
@@ -66,7 +79,7 @@ async def understand(services: Services, job: Job, offer: Offer) -> Understood:
     text, hint = asked.words, job.options.model or job.agent.model
     guess = services.intents.guess(text, job.session.last_intent)
     undecided = is_new and text and not guess.accepted and not turn.accepted.degraded and turn.answer is None
-    if undecided and model_could_matter(services, job.router, job.agent, hint):
+    if undecided and model_could_matter(services, job.router, job.agent, hint, asked.text, asked.tokens):
         calls = SideCalls(services, job.router, job.session, turn.id, turn.accepted.payer, job.options.priority)
         with job.live:
             guess = await ask_for_intent(services, calls, job.agent, hint, text, guess, offer)

@@ -1,16 +1,39 @@
-"""Finds a message's intent, at the cheapest level that is sure of it."""
+"""Finds a message's intent, at the cheapest level that is sure of it.
 
+An intent's name goes into events that outlive erasure, so it is always one that the operator or training gave.
+"""
+
+import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct
+from msgspec.structs import asdict, replace
 
-from hermes_gw.core.journal import Journal, StreamKind
+from hermes_gw.core.errors import Conflict, GatewayError
+from hermes_gw.core.journal import Entry, Event, Journal, StreamKind
 from hermes_gw.core.messages import Message
-from hermes_gw.engine.intent.settings import Effects, IntentSettings
+from hermes_gw.engine.intent import asking, defaults
+from hermes_gw.engine.intent.classifier import Classifier, shipped, train
+from hermes_gw.engine.intent.defaults import UNKNOWN
+from hermes_gw.engine.intent.examples import Example, default_examples
+from hermes_gw.engine.intent.rules import Rules
+from hermes_gw.engine.intent.settings import Effects, IntentSettings, name_key
 from hermes_gw.models.request import Request
 
-STREAMS: tuple[StreamKind, ...] = ()
+RULE_ABOVE, CLASSIFIER_ABOVE, MODEL_ABOVE = 0.9, 0.85, 0.5
+# The odds of the last turn's intent are multiplied by this: 0.80 becomes 0.86, and a poor guess stays poor.
+_SAME_AS_LAST = 1.5
+_STREAM = "intent/classifier"
+
+
+class Replaced(Event, frozen=True, tag="replaced"):
+    """Body: the site's own weights. With none, the shipped ones apply again."""
+
+    erases: ClassVar[bool] = True
+
+
+STREAMS: tuple[StreamKind, ...] = (StreamKind("intent", Replaced),)
 
 
 class Guess(Struct, frozen=True):
@@ -19,24 +42,154 @@ class Guess(Struct, frozen=True):
     source: Literal["rule", "classifier", "model"]
     accepted: bool
     effects: Effects
+    """Unless it is accepted, no tier and no plan."""
     parameters: dict[str, Any] = {}
     tools: tuple[str, ...] = ()
 
 
+class _Intent(Struct, frozen=True):
+    name: str
+    effects: Effects
+    if_unsure: Effects
+
+    def guess(
+        self, confidence: float, source: Literal["rule", "classifier", "model"], above: float, **more: Any
+    ) -> Guess:
+        accepted = confidence > above
+        return Guess(self.name, confidence, source, accepted, self.effects if accepted else self.if_unsure, **more)
+
+
+def _known(labels: tuple[str, ...], settings: IntentSettings) -> dict[str, _Intent]:
+    """By key. Those that choose a plan or a tier come first, since a model may not be told of all."""
+    entries = {name_key(name): entry for name, entry in settings.intents.items()}
+
+    def effects_of(key: str, otherwise: Effects) -> Effects:
+        given = asdict(entries[key]) if key in entries else {}
+        return replace(defaults.INTENTS.get(key, otherwise), **{k: v for k, v in given.items() if v is not UNSET})
+
+    unknown = effects_of(UNKNOWN, Effects())
+    plain = Effects(summaries=unknown.summaries, knowledge=unknown.knowledge)
+    known: dict[str, _Intent] = {}
+    for name in (UNKNOWN, *labels, *settings.intents, *(rule.intent for rule in settings.rules)):
+        effects = effects_of(key := name_key(name), plain)
+        if_unsure = Effects(
+            summaries=effects.summaries or plain.summaries, knowledge=effects.knowledge or plain.knowledge
+        )
+        known.setdefault(key, _Intent(name, effects, if_unsure))
+
+    def rank(key: str) -> tuple[bool, ...]:
+        return key != UNKNOWN, not known[key].effects.plan, not known[key].effects.tier
+
+    return {key: known[key] for key in sorted(known, key=rank)}
+
+
 class Intents:
     def __init__(self, journal: Journal) -> None:
-        self.has_plans = False
+        self._journal = journal
+        self._changing = asyncio.Lock()
+        self.own: Classifier | None = None
+        """The site's own classifier, if it has trained one."""
+        self.problem: str | None = None
+        self.configure(IntentSettings())
 
     async def load(self) -> None:
-        pass
+        last = self._journal.record(_STREAM)
+        if last is not None and last.body is not None:
+            try:
+                self._take(Classifier(last.body))
+            except ValueError:
+                self.problem = "The site's classifier cannot be read, so the default one is in use. Train it again."
+        if self.own is None:
+            # Unpacking takes tens of milliseconds, for which neither the start nor the first turn should wait.
+            asyncio.get_running_loop().run_in_executor(None, shipped)
 
     def configure(self, settings: IntentSettings) -> None:
-        pass
+        self.settings = settings
+        labels = self.own.labels if self.own else tuple(defaults.INTENTS)
+        self._known = _known(labels, settings)
+        # A site that has trained labels of its own instead of ours gets no rule for ours.
+        ours = [rule for rule in defaults.rules() if settings.default_rules and rule.intent in self._known]
+        self.rules = Rules([*settings.rules, *ours])
+        self.has_plans = any(intent.effects.plan for intent in self._known.values())
+        self.has_tiers = any(intent.effects.tier for intent in self._known.values())
+
+    def _take(self, own: Classifier | None) -> None:
+        self.own, self.problem = own, None
+        self.configure(self.settings)
+
+    @property
+    def classifier(self) -> Classifier:
+        return self.own or shipped()
+
+    @property
+    def effects(self) -> dict[str, Effects]:
+        return {intent.name: intent.effects for intent in self._known.values()}
 
     def guess(self, text: str, last: str | None) -> Guess:
-        return Guess("unknown", 0, "classifier", False, Effects())
+        """Levels 1 and 2. A rule that is not sure enough leaves the message to the classifier."""
+        match = self.rules.match(text)
+        ruled = self._known[name_key(match.rule.intent)] if match else None
+        if match and ruled and match.rule.confidence > RULE_ABOVE:
+            return ruled.guess(match.rule.confidence, "rule", RULE_ABOVE, parameters=match.parameters)
+        label, confidence = self.classifier.classify(text)
+        intent = self._known[name_key(label or UNKNOWN)]
+        if intent.name == last:
+            confidence = _SAME_AS_LAST * confidence / (_SAME_AS_LAST * confidence + 1 - confidence)
+        parameters = match.parameters if match and ruled is intent else {}
+        return intent.guess(confidence, "classifier", CLASSIFIER_ABOVE, parameters=parameters)
 
     async def ask_model(
         self, text: str, guess: Guess, tools: tuple[str, ...], ask: Callable[[Request], Awaitable[Message]]
     ) -> Guess:
-        return guess
+        """Level 3. Whatever goes wrong, the guess stands."""
+        try:
+            async with asyncio.timeout(self.settings.model_timeout):
+                reply = await ask(asking.question(text, self.effects, tools))
+        except (GatewayError, TimeoutError):
+            return guess
+        answer = asking.read_answer(reply.text)
+        if answer is None or (intent := self._known.get(name_key(answer.intent))) is None:
+            return guess
+        # From the ends of a message, it could only give a part of a value as if that were the whole.
+        parameters = {} if asking.is_cut(text) else answer.safe_parameters()
+        if intent.name == guess.intent:
+            parameters |= guess.parameters
+        return intent.guess(
+            answer.confidence, "model", MODEL_ABOVE, parameters=parameters, tools=answer.tools_among(tools)
+        )
+
+    async def train(self, examples: list[Example], *, with_defaults: bool = False) -> None:
+        """Turns go on with the old classifier until the new one is on disk."""
+        stop = bytearray(1)
+
+        def work() -> tuple[bytes, Classifier]:
+            stored = train(default_examples() + examples if with_defaults else examples, stop)
+            return stored, Classifier(stored)
+
+        async with self._alone():
+            try:
+                stored, classifier = await asyncio.to_thread(work)
+            finally:
+                stop[0] = 1  # Or a gateway that is stopping would wait for the thread.
+            await self._replace(stored, classifier)
+
+    async def reset(self) -> None:
+        async with self._alone():
+            await self._replace(None, None)
+
+    def _alone(self) -> asyncio.Lock:
+        if self._changing.locked():
+            raise Conflict("The classifier is being trained. Try again when that is done.", code="training")
+        return self._changing
+
+    async def _replace(self, stored: bytes | None, classifier: Classifier | None) -> None:
+        version = self._version()
+        try:
+            await self._journal.append(_STREAM, version, [Entry(Replaced(), stored)])
+        finally:
+            if self._version() > version:  # An append may succeed though its caller was cancelled.
+                self._take(classifier)
+
+    def _version(self) -> int:
+        last = self._journal.record(_STREAM)
+        return last.version if last else 0
