@@ -1,5 +1,12 @@
-"""The executable's main script."""
+"""The executable's main script. The gateway also runs it to parse a document, which must not import all the rest."""
 
-from hermes_gw.cli.main import main
+import sys
 
-main()
+if sys.argv[1:2] == ["--read-document"]:
+    from hermes_gw.memory import reader
+
+    reader.main(*sys.argv[2:])
+else:
+    from hermes_gw.cli.main import main
+
+    main()

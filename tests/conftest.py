@@ -69,6 +69,8 @@ async def start(resources, tmp_path, model):
         if not built_in:
             agent = {"name": "default", "tools": [tool.definition.name for tool in toolset]}
             sections = {"agents": [agent], "sandbox": {"pool": 0}} | sections
+        # A summary for memory would take a reply that the test has scripted for something else.
+        sections = {"memory": {"summaries": False}} | sections
         routing = {"retry": {"backoff": "1ms"}} | sections.pop("routing", {})
         site.write({"models": [{"name": "main", "url": model.url} | (main or {})], "routing": routing} | sections)
         await site.start()

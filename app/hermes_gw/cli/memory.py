@@ -1,5 +1,74 @@
-"""`hermes-gw memory`."""
+"""`hermes-gw memory`. It reaches every user's memory, and each use is in the audit."""
 
 import rich_click as click
 
-COMMANDS: list[click.Command] = []
+from hermes_gw.cli.client import admin, route
+from hermes_gw.cli.options import Place, common, json_flag
+from hermes_gw.cli.output import Columns, print_listing, when
+
+_COLUMNS: Columns = {"id": "id", "kind": "kind", "at": when("at"), "text": "text"}
+
+_user = click.option("--user", required=True, metavar="NAME", help="A user, or a group as '#CHANNEL/CHAT'.")
+
+
+@click.group()
+def memory() -> None:
+    """List, search, add and delete what is kept about a user."""
+
+
+@memory.command("list")
+@_user
+@click.option("--limit", type=click.IntRange(1), help="Only so many.")
+@json_flag
+@common
+def list_memories(place: Place, user: str, limit: int | None, as_json: bool) -> None:
+    """List facts and then summaries, newest first."""
+    with admin(place) as client:
+        items = client.items(route("memory"), limit, user=user)
+    print_listing(items, _COLUMNS, as_json, "Nothing is kept.")
+
+
+@memory.command()
+@click.argument("words", nargs=-1, required=True)
+@_user
+@click.option("--limit", type=click.IntRange(1), default=10, show_default=True)
+@json_flag
+@common
+def search(place: Place, words: tuple[str, ...], user: str, limit: int, as_json: bool) -> None:
+    """List the best matches."""
+    with admin(place) as client:
+        items = client.items(route("memory"), limit, user=user, q=" ".join(words))
+    print_listing(items, _COLUMNS, as_json, "Nothing matches.")
+
+
+@memory.command()
+@click.argument("text", nargs=-1, required=True)
+@_user
+@click.option("--replaces", metavar="ID", help="A fact that no longer holds.")
+@common
+def add(place: Place, text: tuple[str, ...], user: str, replaces: str | None) -> None:
+    """Keep a fact, and print its id."""
+    with admin(place) as client:
+        click.echo(
+            client.call("POST", route("memory"), {"text": " ".join(text), "replaces": replaces}, user=user)["id"]
+        )
+
+
+@memory.command()
+@click.argument("ids", metavar="ID...", nargs=-1)
+@_user
+@click.option("--all", "everything", is_flag=True, help="All facts and summaries.")
+@common
+def delete(place: Place, ids: tuple[str, ...], user: str, everything: bool) -> None:
+    """Erase memories for good."""
+    if bool(ids) == everything:
+        raise click.UsageError("Give either ids or --all.")
+    with admin(place) as client:
+        for id in ids:
+            client.call("DELETE", route("memory", id), user=user)
+        if everything:
+            client.call("DELETE", route("memory"), user=user, all="true")
+    click.echo("Erased.", err=True)
+
+
+COMMANDS: list[click.Command] = [memory]

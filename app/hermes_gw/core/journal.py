@@ -58,7 +58,7 @@ class Record(Struct, Generic[E], gc=False):
 class Projection(Struct, frozen=True):
     """Tables derived from the kinds of stream that list it.
 
-    `apply` is deterministic, refuses no event and reads no body: text in a table would escape erasure.
+    `apply` is deterministic, refuses no event and puts no text in a table, where it would escape erasure.
     When `schema` or `revision` changes, the tables are rebuilt from the journal at the next start.
     """
 
@@ -68,6 +68,11 @@ class Projection(Struct, frozen=True):
     revision: int = 1
     events: tuple[type[Event], ...] = ()
     """The only ones that `apply` needs to see; by default all."""
+    erase: Callable[[str], Iterable[Statement]] | None = None
+    """Only with this may `apply` read bodies. It takes out all that a stream's bodies put in, as they are erased.
+
+    A rebuild shows erased events without their bodies, and must come to the same tables. Such streams stay warm.
+    """
 
 
 class StreamKind(Struct, frozen=True):
@@ -95,6 +100,9 @@ class Journal(Protocol):
     async def bodies(self, stream: str, versions: Collection[int]) -> dict[int, bytes]:
         """Those of these events that have one, cold or not."""
 
+    async def bodies_at(self, places: Sequence[tuple[str, int]]) -> list[bytes | None]:
+        """The warm bodies of events in many streams, each named by stream and version."""
+
     def piece(self, scope: str, digest: bytes) -> bytes | None: ...
 
     def lookup(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
@@ -102,6 +110,9 @@ class Journal(Protocol):
 
     async def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         """Rows of a projection, read off the loop."""
+
+    async def search(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        """The same for a query of bounded cost that a turn waits for. No report can hold it up."""
 
     async def freeze(self, stream: str, except_versions: Collection[int]) -> None:
         """Move the stream's bodies and pieces to cold storage. Reading them works as before."""

@@ -1,14 +1,260 @@
-"""What memory adds to one turn's prompts."""
+"""What memory adds to one turn's prompts. If memory is slow or broken, the turn goes on without it."""
 
+import asyncio
+import time
+from collections.abc import Sequence
+from typing import Literal
+
+from hermes_gw.access.roles import MEMORY
+from hermes_gw.core.errors import GatewayError
 from hermes_gw.core.journal import Entry
 from hermes_gw.core.messages import Message
 from hermes_gw.engine.context import Job, Services
 from hermes_gw.engine.intent.settings import Effects
+from hermes_gw.engine.live import Stopped
 from hermes_gw.engine.prompt import Prompter
+from hermes_gw.engine.records import call_entries
+from hermes_gw.engine.window import Background, Line
+from hermes_gw.memory.events import Origin, Shelf
+from hermes_gw.memory.personal import shelves_of
+from hermes_gw.memory.service import Memory
+from hermes_gw.memory.shelves import Item, Stock
+from hermes_gw.memory.vectors import Meaning, pack
+from hermes_gw.memory.wishes import wishes
+from hermes_gw.memory.wording import CLOSING, OPENING, line_of
+from hermes_gw.models.calls import EmbeddingCall
+from hermes_gw.models.errors import ModelError
 from hermes_gw.models.model import Model
+from hermes_gw.models.router import Route, Router
+from hermes_gw.sessions import events as e
+from hermes_gw.sessions.session import Session
+
+PROFILE, FACTS, SUMMARIES, PASSAGES = 10, 5, 3, 4
+EMBEDDED_TOKENS = 400
+"""Of a text, so much is embedded. Small models take 512 of their own tokens."""
+_AFTER_FAILURE_SECONDS = 30
+
+
+def embedding_model(memory: Memory, router: Router) -> Model | None:
+    models = (model for model in router.models.values() if model.settings.kind == "embedding")
+    return next(models, None) if memory.settings.vectors else None
+
+
+def vector_space(model: Model) -> str:
+    """Vectors can be compared if this is equal. A new name or address for the same model changes nothing."""
+    settings = model.settings
+    return f"{settings.provider} {settings.path or settings.served_as} {settings.parameters.get('dimensions', '')}"
+
+
+async def meaning_of(memory: Memory, model: Model, call: EmbeddingCall, query: str) -> Meaning | None:
+    """None if the model cannot say it in half of the time that memory has. Words alone are searched then."""
+    if memory.embed_not_before > time.monotonic() or not query.strip():
+        return None
+    text = model.counter.cut(query[: 20 * EMBEDDED_TOKENS], EMBEDDED_TOKENS)
+    try:
+        async with asyncio.timeout(memory.settings.timeout / 2):
+            (vector,) = await call.embed(Route((model,), "memory"), [text], None)
+        return Meaning(vector_space(model), pack(vector))
+    except (GatewayError, TimeoutError, ValueError) as error:
+        # One user's quota or text says nothing of the model.
+        if isinstance(error, TimeoutError) or (isinstance(error, ModelError) and not is_texts_fault(error)):
+            memory.embed_not_before = time.monotonic() + _AFTER_FAILURE_SECONDS
+        return None
+
+
+def is_texts_fault(error: ModelError) -> bool:
+    return error.fault in ("rejected", "overflow")
+
+
+def origin_in(session: Session, user: str, message: str) -> Origin:
+    """A call whose client keeps the history cannot be rolled back or deleted, and its facts outlive its record."""
+    kept = session.created.kind == "kept"
+    return Origin(user, session.id, session.version, message) if kept else Origin(user, message=message)
 
 
 async def recall(
     services: Services, job: Job, prompter: Prompter, asked: Message, effects: Effects, model: Model
 ) -> list[Entry]:
-    return []
+    """Gives the prompter its background, and returns the events that record it."""
+    session, stocked = job.session, services.memory.shelves.stocked
+    owner, personal = session.created.user, job.identity.personal and job.identity.may(MEMORY)
+    # A resumed turn, or one that brings only the results of a client's tools, has done this for its message.
+    is_new = job.turn.answer is None and asked.id not in session.recalled
+    # A call beside a session is a front end's own, such as for a title, and only quotes the user.
+    quotes = session.created.kind == "call" and session.created.parent
+    stated = wishes(asked.words) if personal and is_new and not quotes and asked in job.turn.input.messages[-1:] else ()
+    if not (
+        stated
+        or session.recalled
+        or (personal and (owner in stocked["facts"] or (effects.summaries and owner in stocked["summaries"])))
+        or (effects.knowledge and stocked["knowledge"])
+    ):
+        return []
+    return await _Recall(services, job, prompter, asked, model, personal).run(effects, stated, is_new)
+
+
+class _Recall:
+    def __init__(
+        self, services: Services, job: Job, prompter: Prompter, asked: Message, model: Model, personal: bool
+    ) -> None:
+        self._services = services
+        self._memory = services.memory
+        self._job = job
+        self._prompter = prompter
+        self._asked = asked
+        self._model = model
+        self._owner = job.session.created.user
+        self._own = shelves_of(self._owner) if personal else ()
+        self._collections = self._memory.knowledge.readable(job.identity, self._owner)
+        self._call: EmbeddingCall | None = None
+        self._outcome: Literal["ok", "slow", "failed"] = "ok"
+        self._background = Background({}, (), model.counter.count(OPENING + CLOSING) + 2)
+        self._changes = self._memory.shelves.changes
+
+    @property
+    def _shelves(self) -> list[Shelf]:
+        return [*self._own, *self._collections]
+
+    async def run(self, effects: Effects, stated: Sequence[str], is_new: bool) -> list[Entry]:
+        services, job = self._services, self._job
+        began, items, fresh = services.sessions.clock(), tuple[str, ...](), False
+        try:
+            with job.live:
+                async with asyncio.timeout(self._memory.settings.timeout):
+                    if stated:
+                        # A wish is stored even if the turn cannot wait for it.
+                        services.background.add(task := asyncio.create_task(self._store(stated)))
+                        task.add_done_callback(services.background.discard)
+                        await asyncio.shield(task)
+                    items, fresh = await self._read(effects, is_new)
+        except Stopped:
+            pass  # The turn's next wait raises it again, and by then what was spent here is on record.
+        except TimeoutError:
+            self._outcome = "slow"
+            services.log.warning("memory_slow", trace_id=job.turn.id)
+        except Exception as error:  # noqa: BLE001 - no fault of memory may cost the answer
+            self._failed(error)
+        if self._background.tokens:
+            self._prompter.background = self._current
+        now, attempts = services.sessions.clock(), self._call.attempts if self._call else []
+        if not is_new and self._outcome == "ok":
+            return []
+        services.observe(attempts, job.turn.id)
+        event = e.Recalled(job.turn.id, began, now - began, self._outcome, self._asked.id, items, fresh)
+        return [
+            *call_entries(job.session, job.turn.id, job.turn.accepted.payer, "embedding", attempts, now),
+            e.entry(event),
+        ]
+
+    def _failed(self, error: Exception) -> None:
+        self._outcome = "failed"
+        if isinstance(error, GatewayError):
+            self._services.log.warning("memory_failed", trace_id=self._job.turn.id, outcome=error.code)
+        else:
+            self._services.log.exception("memory_failed", error, trace_id=self._job.turn.id)
+
+    async def _store(self, stated: Sequence[str]) -> None:
+        origin = origin_in(self._job.session, self._job.identity.user, self._asked.id)
+        for text in stated:
+            try:
+                await self._services.allowance.check_storage(self._owner)
+                await self._memory.personal.remember(self._owner, text, origin)
+            except Exception as error:  # noqa: BLE001 - the task ends here
+                self._failed(error)
+
+    def _current(self) -> Background:
+        shelves = self._memory.shelves
+        if self._changes != shelves.changes:
+            self._changes = shelves.changes
+            self._collections = self._memory.knowledge.readable(self._job.identity, self._owner)
+            try:
+                self._background = self._background.only(shelves.holding(self._background.ids, self._shelves))
+            except GatewayError as error:
+                self._failed(error)
+                self._background = self._background.only(())
+        return self._background
+
+    def _line(self, item: Item) -> Line:
+        text = line_of(item, self._owner)
+        return Line(item.id, text, self._model.counter.count(text) + 1)
+
+    async def _read(self, effects: Effects, is_new: bool) -> tuple[tuple[str, ...], bool]:
+        """The ids that this message adds, and whether the earlier ones make room for them."""
+        memory, recalled, frame = self._memory, self._job.session.recalled, self._background.frame
+        present = {message.id for message in self._prompter.window(self._model).messages}
+        earlier = {at: ids for at, ids in recalled.items() if at in present}
+        ids = [id for some in earlier.values() for id in some]
+        known = {item.id: self._line(item) for item in await memory.shelves.named(ids, self._shelves)} if ids else {}
+        before = {at: held for at, some in earlier.items() if (held := [known[id] for id in some if id in known])}
+
+        facts = memory.stocks(self._own[:1])
+        profile = await memory.personal.profile(facts[0], PROFILE) if facts else []
+        lines = {item.id: self._line(item) for item in profile}
+        said = {item.id: item.origin.message for item in profile if item.origin.message in present}
+        places = said | {id: at for at, some in recalled.items() for id in some if id in lines and id not in said}
+        places |= {id: at for at, some in earlier.items() for id in some if id in lines}
+
+        def with_profile(before: dict[str, list[Line]], places: dict[str, str]) -> Background:
+            return Background(before, [(line, places[id]) for id, line in lines.items() if id in places], frame)
+
+        self._background = with_profile(before, places)
+        if not is_new:
+            return (), False
+        # The profile leaves half of the room to what this message is about.
+        limit, here = self._prompter.background_limit(self._model), self._asked.id
+        wanted = _fitting([line for id, line in lines.items() if id not in said], (limit - frame) // 2)
+        found = await self._search(effects, facts, profile, present, opening=not before)
+        room = limit - with_profile({here: wanted}, said).tokens
+        wanted += _fitting([self._line(item) for item in found], room)
+        new = [line for line in wanted if line.id not in known and line.id not in places]
+        if not new:
+            return (), False
+        self._background = with_profile(before | {here: new}, places | {line.id: here for line in new})
+        if self._background.tokens <= limit:
+            return tuple(line.id for line in new), False
+        self._background = with_profile({here: wanted}, said | {line.id: here for line in wanted})
+        return tuple(line.id for line in wanted), True
+
+    async def _search(
+        self, effects: Effects, facts: list[Stock], profile: list[Item], present: set[str], opening: bool
+    ) -> list[Item]:
+        """The most needed first. Where words find too little, a conversation's opening gets the newest items."""
+        memory, job, query = self._memory, self._job, self._asked.words or self._asked.text
+        summaries = memory.stocks(self._own[1:] if effects.summaries else ())
+        documents = memory.stocks(self._collections if effects.knowledge else ())
+        meaning = None
+        worth_a_call = documents or any(stock.items > SUMMARIES for stock in (*facts, *summaries)) or not opening
+        if (facts or summaries or documents) and worth_a_call and (model := embedding_model(memory, job.router)):
+            self._call = self._services.new_call(
+                EmbeddingCall, job.router, job.turn.accepted.payer, job.options.priority
+            )
+            meaning = await meaning_of(memory, model, self._call, query)
+
+        async def best(stocks: list[Stock], limit: int, fill: bool) -> tuple[list[Item], list[Item]]:
+            def unseen(items: list[Item], taken: list[Item]) -> list[Item]:
+                return [
+                    item
+                    for item in items
+                    if item not in taken
+                    and item.origin.message not in present
+                    and not (item.kind == "summary" and item.origin.session == job.session.id)
+                ]
+
+            more = 2 * limit + len(profile)
+            matches = unseen(await memory.search(stocks, query, more, meaning), profile)[:limit]
+            newest = await memory.shelves.newest(stocks[0], more) if stocks and fill and len(matches) < limit else []
+            return matches, unseen(newest, profile + matches)[: limit - len(matches)]
+
+        fitting_facts, new_facts = await best(facts, FACTS, opening)
+        fitting_summaries, new_summaries = await best(summaries, SUMMARIES, True)
+        passages, _ = await best(documents, PASSAGES, False)
+        return [*fitting_facts, *passages[:1], *fitting_summaries, *new_facts, *passages[1:], *new_summaries]
+
+
+def _fitting(lines: Sequence[Line], room: int) -> list[Line]:
+    kept = []
+    for line in lines:
+        if line.tokens <= room:
+            kept.append(line)
+            room -= line.tokens
+    return kept

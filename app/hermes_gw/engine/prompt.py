@@ -1,13 +1,16 @@
 """Builds one turn's requests. The start of a prompt stays the same from turn to turn, for the provider's cache."""
 
+from collections.abc import Callable
 from functools import lru_cache
+
+from msgspec.structs import replace
 
 from hermes_gw.core.tools import ToolSpec
 from hermes_gw.engine.context import Job, Scratch
 from hermes_gw.engine.offers import NO_OFFER
 from hermes_gw.engine.options import Options
 from hermes_gw.engine.settings import AgentSettings
-from hermes_gw.engine.window import MOST_RATE, Scale, Window, fitted, window, window_of
+from hermes_gw.engine.window import MOST_RATE, Background, Scale, Window, fitted, window, window_of
 from hermes_gw.models.chat import Sized
 from hermes_gw.models.model import Model
 from hermes_gw.models.request import NO_PARAMETERS, Parameters, Request
@@ -39,6 +42,8 @@ class Prompter:
         agent, options = job.agent, job.options
         self.offer = NO_OFFER
         self.trimmed = False
+        self.background: Callable[[], Background] | None = None
+        """It is asked for each request, since a tool may have forgotten something meanwhile."""
         self.operators = [place for place, own in ((0, options.instructions), (-2, options.tools)) if not own]
         """Which segments of a request hold the configuration's words alone."""
         self._job = job
@@ -62,6 +67,17 @@ class Prompter:
         if self._fixed is None:
             self._fixed = fixed_tokens(self._job.agent, self._job.options, model.counter)
         return self._fixed + self.offer.tokens
+
+    def background_limit(self, model: Model) -> int:
+        """A tenth of the window, in the gateway's count."""
+        return int(self.budget(model) / 10 / max(1, self.scale(model).rate))
+
+    def _background(self, model: Model) -> Background | None:
+        return self.background().within(self.background_limit(model)) if self.background else None
+
+    def _beside_window(self, model: Model) -> int:
+        background = self._background(model)
+        return self.fixed(model) + (background.tokens if background else 0)
 
     def window(self, model: Model) -> Window:
         session, history = self._job.session, self._job.live.history
@@ -94,23 +110,30 @@ class Prompter:
 
     def surely_small(self, model: Model, share: float) -> bool:
         """Whether the prompt is under this share of the budget, where that shows without building it."""
-        counted = self.fixed(model) + self._job.session.view.tokens
+        counted = self._beside_window(model) + self._job.session.view.tokens
         anchor = self._job.session.anchor
         return MOST_RATE * counted + (anchor.reported if anchor else 0) < share * self.budget(model)
 
     def fill(self, model: Model) -> float:
-        return self.scale(model)(self.fixed(model) + self.window(model).tokens) / self.budget(model)
+        return self.scale(model)(self._beside_window(model) + self.window(model).tokens) / self.budget(model)
 
     def build(self, model: Model) -> Sized:
         fixed, current, scale = self.fixed(model), self.window(model), self.scale(model)
+        background = self._background(model)
+        reserved = background.tokens if background else 0
         # A history that the client keeps is sent as it came: only the model's server may say that it is too long.
         if self._job.session.created.kind == "kept":
-            aim = scale.counted_at(largest_prompt(self.budget(model))) - fixed
+            aim = scale.counted_at(largest_prompt(self.budget(model))) - fixed - reserved
             if current.tokens > aim:
                 ceiling = scale.counted_at(largest_prompt(self.size_of_window(model))) - fixed
                 whole, current = current, fitted(current, aim, ceiling, model.counter)
                 self.trimmed |= (current.start, current.summary) != (whole.start, whole.summary)
         counted = fixed + current.tokens
+        if background:
+            # It is never the reason why a prompt does not fit.
+            room = scale.counted_at(largest_prompt(self.size_of_window(model))) - counted
+            messages, added = background.within(room).placed(current.messages)
+            current, counted = replace(current, messages=messages), counted + added
         return Sized(
             Request(self._instructions, current.for_prompt, self.tools, self._parameters, scale(counted)), counted
         )

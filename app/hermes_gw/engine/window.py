@@ -1,13 +1,14 @@
 """The part of a conversation that goes into a prompt, and its size. Pure: it changes nothing that is stored."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from functools import lru_cache
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from hermes_gw.core.messages import File, Image, Message, Reasoning, Text, ToolCall, ToolResult
+from hermes_gw.memory.wording import CLOSING, OPENING
 from hermes_gw.models.errors import ModelError
 from hermes_gw.models.sizes import PER_MESSAGE, message_tokens
 from hermes_gw.sessions.events import Summary
@@ -76,6 +77,62 @@ class Window(Struct, frozen=True):
     def turn_starts(self) -> list[int]:
         """Indexes into `messages`. A cut at one of these never parts a call from its results."""
         return [index for index, message in enumerate(self.messages) if message.role == "user"]
+
+
+class Line(Struct, frozen=True, gc=False):
+    """One item of memory, as a prompt shows it."""
+
+    id: str
+    text: str
+    tokens: int
+
+
+class Background(Struct, frozen=True):
+    """What memory puts before users' messages."""
+
+    before: Mapping[str, Sequence[Line]]
+    """By message, the oldest first."""
+    profile: Sequence[tuple[Line, str]]
+    """Each with the message that shows or says it. Once that has left the prompt, it stands before the first one."""
+    frame: int
+    """The tokens of a block's own words."""
+
+    @property
+    def ids(self) -> list[str]:
+        """The most needed first."""
+        recalled = (line for lines in reversed(list(self.before.values())) for line in lines)
+        return list(dict.fromkeys(line.id for line in (*(line for line, _ in self.profile), *recalled)))
+
+    @property
+    def tokens(self) -> int:
+        """The most that it can take, whichever messages are left out."""
+        lines = {line for block in self.before.values() for line in block}
+        apart = {line for line, _ in self.profile} - lines
+        blocks = len(self.before) + bool(apart)
+        return blocks * self.frame + sum(line.tokens for line in lines | apart)
+
+    def only(self, ids: Container[str]) -> "Background":
+        before = {at: kept for at, lines in self.before.items() if (kept := [x for x in lines if x.id in ids])}
+        return Background(before, [pair for pair in self.profile if pair[0].id in ids], self.frame)
+
+    def within(self, limit: int) -> "Background":
+        background = self
+        while background.tokens > max(0, limit):
+            background = background.only(set(background.ids[:-1]))
+        return background
+
+    def placed(self, messages: Sequence[Message]) -> tuple[list[Message], int]:
+        """The messages with their backgrounds, and the tokens that those add."""
+        present = {message.id for message in messages}
+        moved = [line for line, at in self.profile if at not in present]
+        shown, added = list(messages), 0
+        for index, message in enumerate(messages):
+            if message.role == "user" and (lines := [*moved, *self.before.get(message.id, ())]):
+                block = Text(OPENING + "\n".join([line.text for line in lines]) + CLOSING, note=True)
+                tokens, moved = self.frame + sum([line.tokens for line in lines]), []
+                shown[index] = replace(message, parts=(block, *message.parts), tokens=message.tokens + tokens)
+                added += tokens
+        return shown, added
 
 
 def window(summary: Summary | None, messages: list[Message], start: int) -> Window:

@@ -1,31 +1,112 @@
-"""What memory needs of sessions and models."""
+"""What memory needs of sessions and models, and what the API, the tools and the chat commands need of it."""
 
-from hermes_gw.core.journal import Projection
+from collections.abc import Iterator, Sequence
+
+from hermes_gw.access.roles import MEMORY
+from hermes_gw.core import ids
+from hermes_gw.core.errors import Forbidden
+from hermes_gw.core.identity import Identity
+from hermes_gw.core.journal import Projection, Record, Statement
+from hermes_gw.engine.background import embedding_model, meaning_of
 from hermes_gw.engine.context import Services
+from hermes_gw.engine.side_calls import SideCalls
 from hermes_gw.gateway.admission import Admission
 from hermes_gw.gateway.agents import Agents
+from hermes_gw.gateway.memory_embedding import CHANNEL, Embedder
+from hermes_gw.gateway.memory_summaries import Summaries
+from hermes_gw.gateway.memory_tools import memory_tools
+from hermes_gw.memory import tables
+from hermes_gw.memory.events import Origin, Shelf
+from hermes_gw.memory.personal import shelves_of
 from hermes_gw.memory.settings import MemorySettings
+from hermes_gw.memory.shelves import Item
+from hermes_gw.models.calls import EmbeddingCall
 from hermes_gw.models.catalog import Catalog
-from hermes_gw.tools.contract import Tool
+from hermes_gw.sessions import events as e
 
-SESSION_PROJECTIONS: tuple[Projection, ...] = ()
+
+def _follow_session(record: Record[e.SessionEvent]) -> Iterator[Statement]:
+    session, event = e.session_of(record.stream), record.event
+    if isinstance(event, e.RolledBack):
+        yield from tables.rolled_back(session, record.version, event.to)
+    elif isinstance(event, e.StatusChanged):
+        yield tables.deleted(session, record.version) if event.status == "deleted" else tables.restored(session)
+    else:
+        yield tables.erased(session)
+
+
+SESSION_PROJECTIONS: tuple[Projection, ...] = (
+    Projection(
+        "memory_sessions", tables.SESSION_SCHEMA, _follow_session, events=(e.RolledBack, e.StatusChanged, e.Erased)
+    ),
+)
+
+
+def check_has_memory(identity: Identity) -> None:
+    identity.require(MEMORY)
+    if not identity.personal:
+        raise Forbidden("Memory is off for a key that many people may share.")
 
 
 class MemoryKeeper:
     def __init__(self, services: Services, catalog: Catalog, agents: Agents, admission: Admission) -> None:
-        self.tools: list[Tool] = []
+        self.tools = memory_tools(services, self.search)
+        self._services = services
+        self._memory = memory = services.memory
+        self._catalog = catalog
+        self._caps = admission.caps
+        self._summaries = Summaries(services, agents)
+        self._embedder = Embedder(services, catalog, admission.caps.grew)
+        memory.shelves.on_growth = self._grew
+        memory.on_summary_due = self._summaries.ask_for
+        services.sessions.before_expiry.append(memory.personal.outlive)
+        services.sessions.after_erasure.append(memory.personal.follow_erasures)
 
     async def load(self) -> None:
-        pass
+        await self._memory.load()
 
     def configure(self, settings: MemorySettings) -> None:
-        pass
+        self._memory.configure(settings)
 
     def start(self) -> None:
-        pass
+        self._summaries.running = self._embedder.running = True
 
     async def close(self) -> None:
-        pass
+        await self._summaries.close()
+        await self._embedder.close()
+        await self._memory.vectors.close()
 
     async def chore(self) -> None:
-        pass
+        """It also takes up whatever a restart has interrupted."""
+        await self._memory.tidy()
+        await self._summaries.find_idle()
+        await self._embedder.find_work()
+
+    def _grew(self, shelf: Shelf, size: int) -> None:
+        if shelf.kind != "knowledge":
+            self._caps.grew(shelf.owner, size)
+        self._embedder.ask_for(shelf)
+
+    async def search(self, shelves: Sequence[Shelf], query: str, limit: int, user: str) -> list[Item]:
+        """The user pays for embedding the query."""
+        memory, sessions, router = self._memory, self._services.sessions, self._catalog.router
+        stocks, meaning = memory.stocks(shelves), None
+        if stocks and (model := embedding_model(memory, router)):
+            session, payer = sessions.blank(CHANNEL), e.Payer(user, "", CHANNEL)
+            calls = SideCalls(self._services, router, session, ids.trace_id(sessions.clock()), payer)
+            async with calls.call(EmbeddingCall, "embedding") as call:
+                meaning = await meaning_of(memory, model, call, query)
+        return await memory.search(stocks, query, limit, meaning)
+
+    async def listing(self, owner: str, query: str | None, limit: int) -> list[Item]:
+        if query and query.strip():
+            return await self.search(shelves_of(owner), query, limit, owner)
+        return await self._memory.personal.listing(owner, limit)
+
+    async def add(self, owner: str, text: str, replaces: str | None = None) -> Item:
+        await self._caps.check_storage(owner)
+        return await self._memory.personal.remember(owner, text, Origin(owner), replaces)
+
+    async def forget(self, owner: str, id: str) -> None:
+        """Raises NotFound."""
+        await self._memory.personal.forget(owner, id)

@@ -1,7 +1,18 @@
 """The `memory` section."""
 
-from hermes_gw.core.units import Settings
+from hermes_gw.core.units import Count, Duration, Settings, Share, Size
 
 
 class MemorySettings(Settings, frozen=True):
-    pass
+    timeout: Duration = Duration(2)
+    max_characters: Count = 2000
+    summaries: bool = True
+    summarise_every: Count | None = 10
+    summary_retention: Duration = Duration(30 * 86_400)
+    vectors: bool = True
+    vector_cache: Size = Size(64 * 1024 * 1024)
+    min_similarity: Share = 0.3
+
+    def __post_init__(self) -> None:
+        if not self.timeout or not self.summary_retention:
+            raise ValueError("`timeout` and `summary_retention` must be more than 0")

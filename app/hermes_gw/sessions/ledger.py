@@ -34,7 +34,9 @@ class Ledger:
         return float(self._journal.lookup(sql, (at // DAY, name))[0][0])
 
     async def stored_bytes(self, user: str) -> int:
-        return int((await self._journal.query("SELECT total(bytes) FROM sessions WHERE user = ?", (user,)))[0][0])
+        sql = """SELECT (SELECT total(bytes) FROM sessions WHERE user = ?1)
+            + (SELECT total(bytes) FROM shelves WHERE owner = ?1 AND kind != 'knowledge')"""
+        return int((await self._journal.query(sql, (user,)))[0][0])
 
     async def report(self, by: Grouping, since: int, after: str, limit: int) -> list[Spend]:
         key = "date(hour * 3600, 'unixepoch')" if by == "day" else f"coalesce(nullif({by}, ''), '(none)')"

@@ -55,6 +55,8 @@ async def sweep(sessions: Sessions) -> list[StorageError]:
         await journal.expire_pieces(CALLS_SCOPE, now - settings.call_retention.ms)
     if settings.archive_after is not None:
         await each("kind = 'kept' AND status = 'active' AND active_at", now - settings.archive_after.ms, _archive)
+    for follow in sessions.after_erasure:
+        await follow()
     await journal.scrub()
     return failures
 
@@ -75,7 +77,16 @@ async def _step(sessions: Sessions, id: str, event: e.SessionEvent, still_due: C
 
 
 async def _expire(sessions: Sessions, id: str, since: int) -> None:
-    await _step(sessions, id, e.StatusChanged("deleted"), lambda s: s.status != "deleted" and s.active_at <= since)
+    session = await sessions.load(id)
+    version = session.version
+
+    def due(session: Session) -> bool:
+        return session.version == version and session.status != "deleted" and session.active_at <= since
+
+    if due(session) and not (session.open_turns or session.file_users):
+        for tell in sessions.before_expiry:
+            await tell(id, version)
+        await _step(sessions, id, e.StatusChanged("deleted"), due)
 
 
 async def _erase_deleted(sessions: Sessions, id: str, since: int) -> None:

@@ -1,7 +1,7 @@
 """Loads sessions and appends to them. At any time there is one object per session, and it equals its stream."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
@@ -35,6 +35,10 @@ class Sessions:
         self.settings = settings
         self.on_growth: Callable[[str, int], None] = lambda user, size: None
         """Told of the bytes that each append adds to a user's storage."""
+        self.before_expiry: list[Callable[[str, int], Awaitable[None]]] = []
+        """Told of a session and its version, if the next event would delete it for its age and at nobody's wish."""
+        self.after_erasure: list[Callable[[], Awaitable[None]]] = []
+        """These erase what was drawn from sessions that are erased. Every sweep calls them."""
         self._node = node
         self._live: WeakValueDictionary[str, Session] = WeakValueDictionary()
         self._hot: LRUCache[str, Session] = LRUCache(settings.cache, _weight)

@@ -25,7 +25,7 @@ from hermes_gw.store.verify import verify
 from hermes_gw.store.writer import Writer
 
 # An append above this size is written off the loop.
-_HEAVY_BYTES = 256 * 1024
+_HEAVY_BYTES, _HEAVY_ENTRIES = 256 * 1024, 32
 # Housekeeping takes this many rows to a transaction, so that turns do not wait long behind it.
 _BATCH = 200
 _EVENTS = (
@@ -45,6 +45,7 @@ class LocalJournal:
         writer: Writer,
         point_reader: sqlite3.Connection,
         stream_reader: aiosqlite.Connection,
+        search_reader: aiosqlite.Connection,
         slow_reader: aiosqlite.Connection,
     ) -> None:
         self._path = path
@@ -54,6 +55,7 @@ class LocalJournal:
         self._writer = writer
         self._point_reader = point_reader
         self._stream_reader = stream_reader
+        self._search_reader = search_reader
         self._slow_reader = slow_reader
 
     @property
@@ -67,7 +69,7 @@ class LocalJournal:
             for piece in entry.pieces:
                 size += len(piece.data)
         job = partial(self._tables.append, stream, expected_version, entries, self._clock())
-        return self._writer.submit(job, heavy=size >= _HEAVY_BYTES)
+        return self._writer.submit(job, heavy=size >= _HEAVY_BYTES or len(entries) >= _HEAVY_ENTRIES)
 
     async def read(self, stream: str, after: int = 0) -> list[Record[Any]]:
         rows = await self._fetch(self._stream_reader, f"{_EVENTS} AND version > ? ORDER BY version", (stream, after))
@@ -77,6 +79,13 @@ class LocalJournal:
         sql = f"{_EVENTS} AND version IN (SELECT value FROM json_each(?))"
         rows = await self.query(sql, (stream, msgspec.json.encode(list(versions)).decode()))
         return {record.version: record.body for record in await self._with_bodies(stream, rows) if record.body}
+
+    async def bodies_at(self, places: Sequence[tuple[str, int]]) -> list[bytes | None]:
+        sql = """SELECT (SELECT data FROM events JOIN slots ON slots.id = events.slot
+            WHERE stream = json_extract(place.value, '$[0]') AND version = json_extract(place.value, '$[1]'))
+            FROM json_each(?) AS place"""
+        rows = await self.search(sql, (msgspec.json.encode(places).decode(),)) if places else []
+        return [slot and content(slot)[SALT_BYTES:] for (slot,) in rows]
 
     async def _with_bodies(self, stream: str, rows: list[Any]) -> list[Record[Any]]:
         cold: dict[int, bytes] = {}
@@ -115,12 +124,16 @@ class LocalJournal:
     async def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         return await self._fetch(self._slow_reader, sql, parameters)
 
+    async def search(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        return await self._fetch(self._search_reader, sql, parameters)
+
     async def _fetch(self, reader: aiosqlite.Connection, sql: str, parameters: Sequence[Any]) -> list[Any]:
         with translated(self._path):
             return list(await reader.execute_fetchall(sql, parameters))
 
     async def freeze(self, stream: str, except_versions: Collection[int]) -> None:
-        await self._writer.submit(partial(self._tables.freeze, stream, except_versions), heavy=True)
+        if not self._kinds.reads_bodies(stream):
+            await self._writer.submit(partial(self._tables.freeze, stream, except_versions), heavy=True)
 
     async def expire_claims(self, prefix: str, unused_since: int) -> None:
         sql = "SELECT stream FROM events WHERE stream BETWEEN ? AND ? GROUP BY stream HAVING max(at) < ?"
@@ -169,8 +182,8 @@ async def open_journal(
             # It closes last, since the last connection to close is the one that folds the log into the file.
             stack.push_async_callback(writer.close)
             point_reader = stack.enter_context(closing(open_reader(path)))
-            # A report that takes seconds must not hold up the loading of a session.
-            stream_reader, slow_reader = [
-                await stack.enter_async_context(aiosqlite.Connection(partial(open_reader, path), 64)) for _ in range(2)
+            # A report that takes seconds must not hold up the loading of a session, nor a search of memory.
+            readers = [
+                await stack.enter_async_context(aiosqlite.Connection(partial(open_reader, path), 64)) for _ in range(3)
             ]
-        yield LocalJournal(path, kinds, clock, tables, writer, point_reader, stream_reader, slow_reader)
+        yield LocalJournal(path, kinds, clock, tables, writer, point_reader, *readers)

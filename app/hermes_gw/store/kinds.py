@@ -1,7 +1,9 @@
 """Reads each stream's events as its own kind, and keeps the tables derived from them."""
 
 import sqlite3
+import zlib
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from hashlib import sha256
 from typing import Any
 
@@ -9,14 +11,19 @@ import msgspec
 
 from hermes_gw.core.errors import StorageError
 from hermes_gw.core.journal import Projection, Record, StreamKind
+from hermes_gw.store.chain import SALT_BYTES
+from hermes_gw.store.slots import content
 
 HEADER_COLUMNS = "stream, version, at, header, size"
+# The tables in which FTS5 keeps an index. They come and go with it, and their layout depends on the order of writes.
+_SHADOWS = ("data", "idx", "content", "docsize", "config")
 
 
 class Kinds:
     def __init__(self, kinds: Sequence[StreamKind]) -> None:
         self._decoders = {kind.prefix: msgspec.json.Decoder(kind.events) for kind in kinds}
         self._projections = {kind.prefix: kind.projections for kind in kinds}
+        self._erasers = {kind.prefix: [p.erase for p in kind.projections if p.erase] for kind in kinds}
         self._interested: dict[type, list[Projection]] = {}
         self.projections = list({p.name: p for kind in kinds for p in kind.projections}.values())
 
@@ -46,8 +53,27 @@ class Kinds:
                 (projection.name, current[projection.name], " ".join(tables)),
             )
         if stale:
-            for row in connection.execute(f"SELECT {HEADER_COLUMNS} FROM events ORDER BY seq"):
-                self.apply(connection, self.record(row), {projection.name for projection in stale})
+            names = {projection.name for projection in stale}
+            for record in self.replay(connection):
+                self.apply(connection, record, names)
+
+    def reads_bodies(self, stream: str) -> bool:
+        return bool(self._erasers.get(stream.partition("/")[0]))
+
+    def replay(self, connection: sqlite3.Connection) -> Iterator[Record[Any]]:
+        """Every event in the order of writing, with its body if a projection reads that."""
+        for row in connection.execute(f"SELECT {HEADER_COLUMNS}, slot FROM events ORDER BY seq"):
+            body = None
+            if row[-1] is not None and self.reads_bodies(row[0]):
+                for (slot,) in connection.execute("SELECT CAST(data AS BLOB) FROM slots WHERE id = ?", row[-1:]):
+                    with suppress(zlib.error):  # `verify` names a damaged body, which must not stop a start.
+                        body = content(slot)[SALT_BYTES:]
+            yield self.record(row, body)
+
+    def erase(self, connection: sqlite3.Connection, stream: str) -> None:
+        for erase in self._erasers.get(stream.partition("/")[0], ()):
+            for sql, parameters in erase(stream):
+                connection.execute(sql, parameters)
 
     def apply(self, connection: sqlite3.Connection, record: Record[Any], only: Collection[str] | None = None) -> None:
         kind = type(record.event)
@@ -65,7 +91,12 @@ def create(connection: sqlite3.Connection, projection: Projection) -> list[str]:
     before = set(_tables(connection))
     for statement in projection.schema:
         connection.execute(statement)
-    return [table for table in _tables(connection) if table not in before]
+    shadows = {f"{index}_{ending}" for index in text_indexes(connection) for ending in _SHADOWS}
+    return [table for table in _tables(connection) if table not in before | shadows]
+
+
+def text_indexes(connection: sqlite3.Connection) -> list[str]:
+    return [name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE sql LIKE '% USING fts5%'")]
 
 
 def _tables(connection: sqlite3.Connection) -> Iterator[str]:

@@ -89,6 +89,7 @@ class Tables:
         return 0
 
     def _erase(self, stream: str) -> None:
+        self._kinds.erase(self._connection, stream)
         for table, column in (("events", "stream"), ("packs", "stream"), ("pieces", "scope")):
             rows = self._execute(f"SELECT slot FROM {table} WHERE {column} = ? AND slot IS NOT NULL", (stream,))
             self._release([slot for (slot,) in rows])

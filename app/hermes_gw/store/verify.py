@@ -14,7 +14,7 @@ from hermes_gw.core.errors import StorageError
 from hermes_gw.core.journal import Verdict, digest_of
 from hermes_gw.store import chain
 from hermes_gw.store.connections import open_reader
-from hermes_gw.store.kinds import HEADER_COLUMNS, Kinds, create
+from hermes_gw.store.kinds import Kinds, create, text_indexes
 from hermes_gw.store.slots import content
 from hermes_gw.store.tables import unpack
 
@@ -98,14 +98,26 @@ def _projections(live: sqlite3.Connection, kinds: Kinds) -> Iterator[str]:
     with closing(sqlite3.connect("")) as rebuilt:
         tables = [table for projection in kinds.projections for table in create(rebuilt, projection)]
         try:
-            for row in live.execute(f"SELECT {HEADER_COLUMNS} FROM events ORDER BY seq"):
-                kinds.apply(rebuilt, kinds.record(row))
+            for record in kinds.replay(live):
+                kinds.apply(rebuilt, record)
         except StorageError:
             return  # The check of the chains has named the event.
         for table in tables:
             columns = len(rebuilt.execute(f'PRAGMA table_info("{table}")').fetchall())
             ordered = f'SELECT * FROM "{table}" ORDER BY {", ".join(str(n + 1) for n in range(columns))}'
-            for has, should in zip_longest(live.execute(ordered), rebuilt.execute(ordered)):
-                if has != should:
-                    yield f"the table {table} does not match the events, first at {(has or should)[0]}"
-                    break
+            yield from _differences(live, rebuilt, table, ordered)
+        rebuilt.commit()
+        for index in text_indexes(rebuilt):
+            # Selecting from an index gives what was put in; this gives what a search would find.
+            for connection in (live, rebuilt):
+                connection.execute(
+                    f'CREATE VIRTUAL TABLE temp."{index}_terms" USING fts5vocab(main, {index}, instance)'
+                )
+            yield from _differences(live, rebuilt, index, f'SELECT doc, term FROM "{index}_terms"')
+
+
+def _differences(live: sqlite3.Connection, rebuilt: sqlite3.Connection, table: str, sql: str) -> Iterator[str]:
+    for has, should in zip_longest(live.execute(sql), rebuilt.execute(sql)):
+        if has != should:
+            yield f"the table {table} does not match the events, first at {(has or should)[0]}"
+            return

@@ -8,7 +8,7 @@ import struct
 from aiohttp import web
 
 from hermes_gw import tokens
-from tests.fakes.model.dialect import Dialect, Output, Refusal, event, is_object, require, subschemas, vector
+from tests.fakes.model.dialect import Dialect, Output, Refusal, event, is_object, require, subschemas
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _SYSTEM = ("system", "developer")
@@ -174,7 +174,7 @@ class OpenAI(Dialect):
     def embedded(self, body):
         texts = [body["input"]] if isinstance(body["input"], str) else body["input"]
         require(texts and all(texts), "'input' is invalid: it must not be empty.")
-        vectors = [vector(text, body.get("dimensions")) for text in texts]
+        vectors = [self.fake.vector(text, body.get("dimensions")) for text in texts]
         if body.get("encoding_format") == "base64":
             vectors = [base64.b64encode(struct.pack(f"<{len(v)}f", *v)).decode() for v in vectors]
         data = [{"object": "embedding", "index": index, "embedding": v} for index, v in enumerate(vectors)]

@@ -11,7 +11,7 @@ from aiohttp import web
 from hermes_gw import tokens
 from hermes_gw.core.messages import Usage
 from tests.fakes.model.anthropic import Anthropic
-from tests.fakes.model.dialect import Answer, Call, Output, Refusal
+from tests.fakes.model.dialect import Answer, Call, Output, Refusal, vector
 from tests.fakes.model.gemini import Gemini
 from tests.fakes.model.ollama import Ollama
 from tests.fakes.model.openai import OpenAI
@@ -37,6 +37,10 @@ class FakeModel:
         self.template, self.needs_reasoning = template, needs_reasoning
         self.port, self._ssl = port, ssl
         self.default = Say("ok")
+        self.vector = vector
+        """From a text and the dimensions asked for to its embedding, in the OpenAI dialect."""
+        self.embedding_failure = None
+        """A Fail, for every request of embeddings."""
         self.requests, self.bodies, self.headers, self.paths = [], [], [], []
         self.embedding_requests, self.refused = [], []
         self.probes = self.cancelled = self.running = self.most_running = 0
@@ -89,6 +93,9 @@ class FakeModel:
     async def _embed(self, request):
         body = await request.json()
         self.embedding_requests.append(body)
+        if failure := self.embedding_failure:
+            await _hold(failure.wait)
+            return web.json_response(self.dialect.error(failure.status, failure.message), status=failure.status)
         return web.json_response(self.dialect.embedded(body))
 
     async def _chat(self, request):

@@ -1,0 +1,113 @@
+"""Search by words: FTS5 finds a bounded number of candidates, and BM25 ranks them.
+
+FTS5's own ranking reads every row that has any of the terms, and would weigh a term by all owners' rows. Here each
+term gives its newest rows, which for a rare term are all; common terms are also looked for together.
+"""
+
+import heapq
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import combinations
+
+import msgspec
+
+from hermes_gw.core.journal import Journal
+from hermes_gw.memory.shelves import Stock
+from hermes_gw.memory.tables import ROW_BITS, as_json
+from hermes_gw.memory.terms import emphasis, hashed, terms_of
+
+_QUERY_CHARACTERS = 2000
+_TERMS_ASKED, _TERMS_SCORED, _TERMS_COMBINED = 64, 24, 6
+_ROWS_PER_TERM, _ROWS_PER_COMBINATION = 100, 40
+# Terms are looked for together only as far back as the rarest of them has this many rows.
+_REACH = 3000
+CANDIDATES = 300
+_K1, _B = 1.2, 0.75
+_HASH_WIDTH = 9
+
+_NEWEST = """SELECT json_group_array(json((SELECT json_group_array(rowid) FROM (SELECT rowid FROM terms
+    WHERE terms MATCH json_extract(value, '$[0]')
+    AND rowid BETWEEN json_extract(value, '$[1]') AND json_extract(value, '$[2]') ORDER BY rowid DESC LIMIT ?))))
+    FROM json_each(?)"""
+_HASHES = "SELECT json_group_object(value, (SELECT hashes FROM terms WHERE rowid = value)) FROM json_each(?)"
+
+
+def query_terms(query: str) -> list[str]:
+    """Of a long message, both ends: that is where the question stands."""
+    half = _QUERY_CHARACTERS // 2
+    text = query if len(query) <= _QUERY_CHARACTERS else f"{query[:half]} {query[-half:]}"
+    terms = list(dict.fromkeys(terms_of(text)))
+    return terms if len(terms) <= _TERMS_ASKED else terms[: _TERMS_ASKED // 2] + terms[-_TERMS_ASKED // 2 :]
+
+
+async def _newest(journal: Journal, searches: Sequence[tuple[str, int, int]], limit: int) -> list[list[int]]:
+    """One row of JSON carries it all, since the reading thread must win the interpreter's lock back for each row."""
+    if not searches:
+        return []
+    ((found,),) = await journal.search(_NEWEST, (limit, as_json(searches)))
+    return msgspec.json.decode(found, type=list[list[int]])
+
+
+def _frequency(stock: Stock, rows: list[int]) -> float:
+    """Past the limit, it follows from how closely the newest rows lie."""
+    if len(rows) < _ROWS_PER_TERM:
+        return len(rows)
+    return max(len(rows), stock.items * len(rows) / (stock.last - min(rows) + 1))
+
+
+def _combinations(terms: list[str], frequencies: dict[str, float]) -> list[tuple[str, ...]]:
+    """Those of which the lists of single terms cannot tell: pairs, the rarest few, and all but one."""
+    terms = [term for term in terms if frequencies[term]][:_TERMS_COMBINED]
+    groups = [*combinations(terms, 2), *(tuple(terms[:size]) for size in range(3, len(terms) + 1))]
+    groups += combinations(terms, len(terms) - 1) if len(terms) > 3 else ()
+    return [group for group in dict.fromkeys(groups) if max(frequencies[term] for term in group) >= _ROWS_PER_TERM]
+
+
+async def ranked(journal: Journal, stocks: Sequence[Stock], query: str) -> list[int]:
+    """Rows, the best first; of equals, the newest. Some may no longer hold."""
+    terms = query_terms(query)
+    hashes = {stock: dict(zip(terms, hashed(stock.key, terms).hex(" ", 4).split(), strict=True)) for stock in stocks}
+    singles = [(stock, term) for stock in stocks for term in terms]
+    lists = await _newest(journal, [(hashes[s][term], s.first, s.last) for s, term in singles], _ROWS_PER_TERM)
+    frequencies: dict[Stock, dict[str, float]] = {stock: {} for stock in stocks}
+    for (stock, term), rows in zip(singles, lists, strict=True):
+        frequencies[stock][term] = _frequency(stock, rows)
+    total = sum(stock.items for stock in stocks)
+    weights = {
+        term: emphasis(term) * math.log(1 + (max(total - count, 0) + 0.5) / (count + 0.5))
+        for term in terms
+        if (count := sum(frequencies[stock][term] for stock in stocks))
+    }
+    terms = heapq.nlargest(_TERMS_SCORED, weights, weights.__getitem__)
+    if not terms:
+        return []
+
+    groups = [(stock, group) for stock in stocks for group in _combinations(terms, frequencies[stock])]
+    searches = []
+    for stock, group in groups:
+        reach = _REACH * (stock.last - stock.first + 1) / min(frequencies[stock][term] for term in group)
+        first = max(stock.first, stock.last - int(reach))
+        searches.append((" AND ".join(hashes[stock][term] for term in group), first, stock.last))
+    having: dict[str, set[int]] = {term: set() for term in weights}
+    for (_, term), rows in zip(singles, lists, strict=True):
+        having.get(term, set()).update(rows)
+    for (_, group), rows in zip(groups, await _newest(journal, searches, _ROWS_PER_COMBINATION), strict=True):
+        for term in group:
+            having[term].update(rows)
+    promise: dict[int, float] = defaultdict(float)
+    for term in terms:
+        for row in having[term]:
+            promise[row] += weights[term]
+    candidates = sorted(sorted(promise, reverse=True), key=promise.__getitem__, reverse=True)[:CANDIDATES]
+
+    ((found,),) = await journal.search(_HASHES, (as_json(candidates),))
+    wanted = {stock.last >> ROW_BITS: [(hashes[stock][term], weights[term]) for term in terms] for stock in stocks}
+    usual = _HASH_WIDTH * max(1, sum(stock.terms for stock in stocks) / total)
+    scores = []
+    for row, text in msgspec.json.decode(found, type=dict[int, str | None]).items():
+        if text:
+            damping = _K1 * (1 - _B + _B * (len(text) + 1) / usual)
+            score = sum([w * n / (n + damping) for hash, w in wanted[row >> ROW_BITS] if (n := text.count(hash))])
+            scores.append((score, row))
+    return [row for _, row in sorted(scores, reverse=True)]

@@ -1,0 +1,164 @@
+"""The knowledge base: collections, who may read them, and their documents."""
+
+import asyncio
+from collections.abc import Sequence
+
+import msgspec
+from msgspec import Struct
+
+from hermes_gw.core.errors import BadInput, NotFound
+from hermes_gw.core.identity import EVERYTHING, GROUP_MARK, Identity
+from hermes_gw.core.journal import Entry
+from hermes_gw.memory import events as e
+from hermes_gw.memory.events import Shelf
+from hermes_gw.memory.passages import Section, passages
+from hermes_gw.memory.shelves import Shelves
+from hermes_gw.memory.tables import FILED, HEADS, NEWEST_FILING, ROW_BITS
+from hermes_gw.memory.terms import hashed, mark, terms_of
+
+PERMISSION = "knowledge"
+# Passages to a transaction, so that turns do not wait long behind a large document.
+_BATCH = 64
+_DOCUMENTS = f"""FROM shelves CROSS JOIN documents ON shelf = shelves.id
+    WHERE kind = 'knowledge' AND owner = ? AND row > cleared AND {NEWEST_FILING}"""
+
+
+class Grant(Struct, frozen=True):
+    roles: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+
+    def admits(self, identity: Identity, owner: str) -> bool:
+        """What a group is told, all its members read. So there the sender's role counts for nothing."""
+        if owner.startswith(GROUP_MARK):
+            group = owner.removeprefix(GROUP_MARK)
+            return group in self.groups or f"{group.partition('/')[0]}/*" in self.groups
+        by_role = not self.roles or not set(self.roles).isdisjoint(identity.roles)
+        return identity.may(PERMISSION) and (by_role or EVERYTHING in identity.permissions)
+
+
+class Collection(Struct):
+    name: str
+    roles: tuple[str, ...]
+    groups: tuple[str, ...]
+    documents: int
+    passages: int
+
+
+class Document(Struct):
+    id: str
+    path: str
+    source: str
+    digest: str
+    passages: int
+
+
+def shelf_of(collection: str) -> Shelf:
+    return Shelf("knowledge", collection)
+
+
+class Knowledge:
+    def __init__(self, shelves: Shelves) -> None:
+        self.grants: dict[str, Grant] = {}
+        self._shelves = shelves
+        self._journal = shelves.journal
+
+    def load(self) -> None:
+        names = msgspec.json.Decoder(tuple[str, ...]).decode
+        rows = self._journal.lookup("SELECT * FROM collections ORDER BY name")
+        self.grants = {name: Grant(names(roles), names(groups)) for name, roles, groups in rows}
+
+    def readable(self, identity: Identity, owner: str) -> list[Shelf]:
+        return [shelf_of(name) for name, grant in self.grants.items() if grant.admits(identity, owner)]
+
+    def _check(self, collection: str) -> Shelf:
+        if collection not in self.grants:
+            known = f"The collections are: {', '.join(self.grants)}" if self.grants else "There are none yet"
+            raise NotFound(f"There is no collection {collection[:100]!r}. {known}.")
+        return shelf_of(collection)
+
+    async def describe(self, collection: str) -> Collection:
+        self._check(collection)
+        grant = self.grants[collection]
+        ((documents, parts),) = await self._journal.query(
+            f"SELECT count(*), total(part - 1) {_DOCUMENTS}", (collection,)
+        )
+        return Collection(collection, grant.roles, grant.groups, documents, int(parts))
+
+    async def grant(self, collection: str, grant: Grant) -> None:
+        """It makes the collection if need be."""
+        shelf = shelf_of(collection)
+        async with self._shelves.lock(shelf):
+            await self._shelves.key(shelf)
+            try:
+                granted = e.Granted(collection, grant.roles, grant.groups)
+                await self._shelves.extend(e.stream_of(f"grants/{collection}"), [Entry(granted)])
+            finally:
+                self.load()
+
+    async def remove(self, collection: str) -> None:
+        try:
+            await self._shelves.clear(self._check(collection))
+        finally:
+            self.load()
+
+    async def documents(self, collection: str, after: str, limit: int) -> list[Document]:
+        self._check(collection)
+        sql = f"SELECT documents.id, part {_DOCUMENTS} AND documents.id > ? ORDER BY documents.id LIMIT ?"
+        rows = await self._journal.query(sql, (collection, after, limit))
+        bodies = await self._journal.bodies_at([(e.stream_of(id), part) for id, part in rows])
+        return [
+            Document(id, file.path, file.source, file.digest, part - 1)
+            for (id, part), body in zip(rows, bodies, strict=True)
+            if (file := e.decoded(body, e.File))
+        ]
+
+    async def file(
+        self, collection: str, path: str, source: str, digest: str, sections: Sequence[Section], user: str
+    ) -> Document:
+        """Until it is complete, searches find the file's earlier version."""
+        shelf = self._check(collection)
+
+        def prepare(key: bytes) -> list[Entry]:
+            kept, name = e.Kept(shelf, "passage", e.Origin(user)), source.rpartition("/")[2].rpartition(".")[0]
+            return [
+                e.entry(kept, e.Content(text, hashed(key, terms_of(f"{name} {place} {text}")), place, source))
+                for place, text in passages(sections)
+            ]
+
+        async with self._shelves.lock(shelf):
+            if not (self._journal.lookup("SELECT 1 FROM collections WHERE name = ?", (collection,))):
+                raise NotFound("The collection was removed meanwhile.")
+            key = await self._shelves.key(shelf)
+            if not (entries := await asyncio.to_thread(prepare, key)):
+                raise BadInput("The document has no text.")
+            entries.append(e.entry(e.Filed(shelf), file := e.File(path, source, digest, mark(key, path))))
+            earlier = self._versions(collection, file.name)
+            id = await self._shelves.begin(shelf, entries[:_BATCH])
+            for start in range(_BATCH, len(entries), _BATCH):
+                await self._shelves.extend(e.stream_of(id), entries[start : start + _BATCH])
+            self._shelves.on_growth(shelf, 0)
+            await self._shelves.drop(earlier)
+        return Document(id, path, source, digest, len(entries) - 1)
+
+    def _versions(self, collection: str, name: int) -> list[str]:
+        sql = """SELECT documents.id FROM shelves CROSS JOIN documents ON shelf = shelves.id
+            WHERE kind = 'knowledge' AND owner = ? AND name = ? ORDER BY row"""
+        return [id for (id,) in self._journal.lookup(sql, (collection, name))]
+
+    async def remove_document(self, collection: str, id: str) -> None:
+        async with self._shelves.lock(shelf := self._check(collection)):
+            found = self._journal.lookup(f"SELECT name {_DOCUMENTS} AND documents.id = ?", (collection, id))
+            if not found:
+                raise NotFound("There is no such document.")
+            await self._shelves.drop(self._versions(collection, found[0][0]))
+            if self._shelves.stock(shelf) is None:
+                self._shelves.stocked["knowledge"].discard(collection)
+
+    async def tidy(self) -> None:
+        """Drop what a crash has left: documents that were never completed, and those that were superseded."""
+        sql = f"""SELECT items.id, owner FROM items CROSS JOIN shelves ON shelves.id = row >> {ROW_BITS}
+            WHERE {HEADS} AND items.kind = 'passage' AND NOT {FILED}"""
+        for id, collection in await self._journal.query(sql):
+            lock = self._shelves.lock(shelf_of(collection))
+            if not lock.locked() and self._journal.lookup(f"{sql} AND items.id = ?", (id,)):
+                await self._shelves.drop([id])

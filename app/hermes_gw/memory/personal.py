@@ -1,0 +1,167 @@
+"""An owner's profile, facts and summaries: keeping them without duplicates, and forgetting them."""
+
+import asyncio
+import re
+
+from hermes_gw.core.errors import BadInput, NotFound, TooLarge
+from hermes_gw.core.identity import GROUP_MARK
+from hermes_gw.core.journal import Entry
+from hermes_gw.memory import events as e
+from hermes_gw.memory.events import Origin, Shelf
+from hermes_gw.memory.facts import read_fact
+from hermes_gw.memory.shelves import Item, Shelves, Stock
+from hermes_gw.memory.tables import HEADS, HOLDS, ROW_BITS, WITHDRAWN
+from hermes_gw.memory.terms import hashed, mark, terms_of
+
+_ID = re.compile(r"[0-9a-z]{1,20}")
+_MOST_SUBJECTS = 16
+_SUMMARIES_TRIED = 20
+_ON_SHELF = f"row >> {ROW_BITS} = (SELECT id FROM shelves WHERE kind = ? AND owner = ?)"
+
+
+def shelves_of(owner: str) -> tuple[Shelf, Shelf]:
+    return Shelf("facts", owner), Shelf("summaries", owner)
+
+
+class Personal:
+    def __init__(self, shelves: Shelves) -> None:
+        self.max_characters = 0
+        self._shelves = shelves
+        self._journal = shelves.journal
+
+    async def find(self, owner: str, id: str) -> Item:
+        id = id.strip().strip("[]").lower()
+        if _ID.fullmatch(id) and (found := await self._shelves.named([id], shelves_of(owner))):
+            return found[0]
+        raise NotFound("There is no such memory.")
+
+    async def remember(self, owner: str, text: str, origin: Origin, replaces: str | None = None) -> Item:
+        """The item that now says it, which for a duplicate is the one that was there."""
+        if len(text := text.strip()) > self.max_characters:
+            raise TooLarge(f"A memory holds at most {self.max_characters:,} characters, and this has {len(text):,}.")
+        if not any(map(str.isalnum, text)):
+            raise BadInput("A memory needs some words.")
+        shelf, fact = Shelf("facts", owner), read_fact(text)
+        # In a group, each member's "I" is another person.
+        speaker = origin.user if owner.startswith(GROUP_MARK) and fact.first_person else ""
+        async with self._shelves.lock(shelf):
+            old = await self.find(owner, replaces) if replaces else None
+            if old and old.kind == "summary":
+                raise BadInput("A fact cannot replace a summary.")
+            key = await self._shelves.key(shelf)
+            wording = mark(key, f"{speaker}\0\0{fact.wording}")
+            if (same := await self._duplicate(shelf, wording, origin)) and old in (None, same):
+                return same
+            subjects = [wording, *(mark(key, f"{speaker}\0{subject}") for subject in fact.subjects)]
+            if old:
+                sql = "SELECT subject FROM subjects WHERE row = ? AND whole ORDER BY subject = ? DESC"
+                ((its_wording,),) = self._journal.lookup("SELECT wording FROM items WHERE row = ?", (old.row,))
+                subjects += (subject for (subject,) in self._journal.lookup(sql, (old.row, its_wording)))
+            content = e.Content(
+                text,
+                hashed(key, terms_of(text)),
+                wording=wording,
+                subjects=tuple(subjects[:_MOST_SUBJECTS]),
+                touches=tuple(mark(key, f"{speaker}\0{subject}") for subject in fact.touches[:_MOST_SUBJECTS]),
+            )
+            kind: e.Kind = "profile" if fact.profile or (old and old.kind == "profile") else "fact"
+            id = await self._shelves.begin(shelf, [e.entry(e.Kept(shelf, kind, origin), content)])
+            ((row, at),) = self._journal.lookup("SELECT row, at FROM items WHERE id = ?", (id,))
+            return Item(row, id, kind, at, origin, text)
+
+    async def _duplicate(self, shelf: Shelf, wording: int, origin: Origin) -> Item | None:
+        """One from another session does not count: it may go with that session. The new one replaces it instead."""
+        sql = f"""SELECT items.id FROM subjects CROSS JOIN items USING (row)
+            WHERE subject = ?1 AND wording = ?1 AND session IN ('', ?2) AND {HOLDS}
+            ORDER BY subjects.row DESC LIMIT 1"""
+        ids = [id for (id,) in self._journal.lookup(sql, (wording, origin.session))]
+        return next(iter(await self._shelves.named(ids, [shelf])), None) if ids else None
+
+    def forgot_at(self, owner: str, session: str) -> int:
+        """Only what was said in the session after this time may be summarised."""
+        sql = "SELECT max(at) FROM forgotten WHERE owner = ? AND session IN ('', ?)"
+        return self._journal.lookup(sql, (owner, session))[0][0] or 0
+
+    async def keep_summary(self, owner: str, text: str, origin: Origin, forgot_at: int) -> None:
+        """It replaces the session's earlier one, which comes back if a rollback withdraws this."""
+        shelf = Shelf("summaries", owner)
+        async with self._shelves.lock(shelf):
+            if self.forgot_at(owner, origin.session) != forgot_at:
+                return
+            key = await self._shelves.key(shelf)
+            content = e.Content(text, hashed(key, terms_of(text)), subjects=(mark(key, origin.session),))
+            await self._shelves.begin(shelf, [e.entry(e.Kept(shelf, "summary", origin), content)])
+
+    def _summaries(self, session: str) -> list[str]:
+        sql = "SELECT id FROM items WHERE session != '' AND session = ? AND kind = 'summary' ORDER BY row DESC"
+        return [id for (id,) in self._journal.lookup(sql, (session,))]
+
+    async def summary_of(self, owner: str, session: str) -> Item | None:
+        ids = self._summaries(session)[:_SUMMARIES_TRIED]
+        return next(iter(await self._shelves.named(ids, shelves_of(owner))), None) if ids else None
+
+    async def forget(self, owner: str, id: str, asked_in: str = "") -> None:
+        """What it replaced goes too, and first, so that it never holds again. So do summaries that may repeat it."""
+        item = await self.find(owner, id)
+        shelf = shelves_of(owner)[item.kind == "summary"]
+        sql = f"""WITH RECURSIVE related (subject) AS (
+                SELECT subject FROM subjects WHERE row = ? UNION
+                SELECT further.subject FROM related CROSS JOIN subjects member USING (subject)
+                CROSS JOIN items ON items.row = member.row CROSS JOIN subjects further ON further.row = member.row
+                WHERE member.whole AND NOT ({HOLDS}))
+            SELECT id, session FROM items
+            WHERE row IN (SELECT row FROM related CROSS JOIN subjects USING (subject) WHERE whole)
+            AND {_ON_SHELF} AND NOT ({HOLDS}) ORDER BY row"""
+        earlier = dict(await self._journal.query(sql, (item.row, *shelf)))
+        summaries = Shelf("summaries", owner)
+        async with self._shelves.lock(summaries):
+            if asked_in:
+                await self._note_forgetting(owner, asked_in)
+            for session in {*earlier.values(), item.origin.session} - {""}:
+                await self._note_forgetting(owner, session)
+                await self._shelves.drop(reversed(self._summaries(session)))
+        async with self._shelves.lock(shelf):
+            await self._shelves.drop([*earlier, item.id])
+            if self._shelves.stock(shelf) is None:
+                await self._shelves.extend(shelf.stream, [Entry(e.Cleared(shelf))])
+                self._shelves.stocked[shelf.kind].discard(owner)
+
+    async def forget_all(self, owner: str) -> None:
+        await self._note_forgetting(owner, "")
+        await asyncio.gather(*map(self._shelves.clear, shelves_of(owner)))
+
+    async def _note_forgetting(self, owner: str, session: str) -> None:
+        await self._shelves.extend(e.stream_of(f"forgot/{owner}"), [Entry(e.Forgot(owner, session))])
+
+    async def profile(self, stock: Stock, limit: int) -> list[Item]:
+        return await self._shelves.newest(stock, limit, f"{HEADS} AND items.kind = 'profile'")
+
+    async def listing(self, owner: str, limit: int, before: int | None = None) -> list[Item]:
+        """Facts and then summaries, each the newest first. `before` is the row of the last item of a page."""
+        items: list[Item] = []
+        facts, summaries = (self._shelves.stock(shelf) for shelf in shelves_of(owner))
+        past_facts = bool(before and summaries and before >> ROW_BITS == summaries.last >> ROW_BITS)
+        if facts and (before is None or before >> ROW_BITS == facts.last >> ROW_BITS):
+            items += await self._shelves.newest(facts, limit, before=before)
+        if summaries and len(items) < limit:
+            items += await self._shelves.newest(summaries, limit - len(items), before=before if past_facts else None)
+        return items
+
+    async def outlive(self, session: str, version: int) -> None:
+        if self._journal.lookup("SELECT 1 FROM items WHERE session != '' AND session = ? LIMIT 1", (session,)):
+            await self._note(e.Outlived(session, version))
+
+    async def pass_over(self, session: str, version: int) -> None:
+        await self._note(e.PassedOver(session, version))
+
+    async def _note(self, event: e.Outlived | e.PassedOver) -> None:
+        await self._shelves.extend(e.stream_of(f"session/{event.session}"), [Entry(event)])
+
+    async def follow_erasures(self) -> None:
+        sql = f"""SELECT items.id FROM deletions CROSS JOIN items ON items.session = deletions.session
+            WHERE erased AND items.session != '' AND {WITHDRAWN}"""
+        await self._shelves.drop(id for (id,) in await self._journal.query(sql))
+
+    async def expire_summaries(self, before: int) -> None:
+        sql = f"SELECT id FROM items WHERE {HEADS} AND kind = 'summary' AND at < ? ORDER BY row"
+        await self._shelves.drop(id for (id,) in await self._journal.query(sql, (before,)))

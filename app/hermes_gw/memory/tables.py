@@ -1,0 +1,189 @@
+"""The tables of memory, and the conditions that say what in them holds now.
+
+Whether an item holds is worked out when it is read, from its own events and its session's. So a rollback, a deletion
+and their undoing each take effect with their one event, and leave nothing half done.
+"""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from hermes_gw.core.journal import Projection, Record, Statement, StreamKind
+from hermes_gw.memory import events as e
+
+ROW_BITS = 32
+"""A row's number is its shelf's, and below that its place on the shelf. So each shelf is one range of rows."""
+
+_SHELF = "kind = ? AND owner = ?"
+_LAST_ROW = f"(SELECT last FROM shelves WHERE {_SHELF})"
+
+
+def _withdrawn(item: str) -> str:
+    return f"""({item}.session != '' AND (
+        EXISTS (SELECT 1 FROM rollbacks r WHERE r.session = {item}.session AND r.holds
+            AND r.target < {item}.version AND r.version > {item}.version)
+        OR EXISTS (SELECT 1 FROM deletions d WHERE d.session = {item}.session AND ({item}.kind = 'summary'
+            OR NOT EXISTS (SELECT 1 FROM outlived o WHERE o.session = d.session AND o.version = d.version - 1)))))"""
+
+
+WITHDRAWN = _withdrawn("items")
+_REPLACED = f"""EXISTS (SELECT 1 FROM subjects own CROSS JOIN subjects later CROSS JOIN items newer
+    WHERE own.row = items.row AND own.whole AND later.subject = own.subject AND later.row > own.row
+    AND later.row >> {ROW_BITS} = own.row >> {ROW_BITS} AND newer.row = later.row AND NOT {_withdrawn("newer")})"""
+NEWEST_FILING = """NOT EXISTS (SELECT 1 FROM documents later
+    WHERE later.shelf = documents.shelf AND later.name = documents.name AND later.row > documents.row)"""
+FILED = f"EXISTS (SELECT 1 FROM documents WHERE documents.id = items.id AND {NEWEST_FILING})"
+HOLDS = f"""items.row > (SELECT cleared FROM shelves WHERE shelves.id = items.row >> {ROW_BITS})
+    AND CASE items.kind WHEN 'passage' THEN {FILED} ELSE NOT {WITHDRAWN} AND NOT {_REPLACED} END"""
+HEADS = "items.part = 1 AND items.kind != 'fact'"
+"""With this, a query may use the index `heads`."""
+
+
+def as_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def _kept(record: Record[e.MemoryEvent], event: e.Kept) -> Iterator[Statement]:
+    shelf, origin, content = event.shelf, event.origin, e.decoded(record.body, e.Content)
+    yield f"UPDATE shelves SET last = last + 1 WHERE {_SHELF}", shelf
+    if event.kind == "summary":
+        yield "INSERT OR REPLACE INTO summarised VALUES (?, ?)", (origin.session, origin.version)
+    if content is None:
+        return
+    length = len(content.terms) // 4
+    yield (
+        f"UPDATE shelves SET items = items + 1, terms = terms + ?, bytes = bytes + ? WHERE {_SHELF}",
+        (length, record.size, *shelf),
+    )
+    place = (e.id_of(record.stream), record.version, event.kind, record.at)
+    yield (
+        f"INSERT INTO items VALUES ({_LAST_ROW}, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, '', 0)",
+        (*shelf, *place, *msgspec.structs.astuple(origin), length, record.size, content.wording),
+    )
+    yield f"INSERT INTO terms (rowid, hashes) VALUES ({_LAST_ROW}, ?)", (*shelf, content.terms.hex(" ", 4))
+    for subjects, whole in ((content.subjects, 1), (content.touches, 0)):
+        for subject in subjects:
+            yield f"INSERT OR IGNORE INTO subjects VALUES ({_LAST_ROW}, ?, ?)", (*shelf, subject, whole)
+
+
+def _apply(record: Record[e.MemoryEvent]) -> Iterator[Statement]:
+    id = e.id_of(record.stream)
+    match event := record.event:
+        case e.Kept():
+            yield from _kept(record, event)
+        case e.Embedded():
+            item = "id = ? AND part = ?"
+            yield (
+                f"UPDATE items SET model = ?, vector = ?, bytes = bytes + ? WHERE {item}",
+                (event.model, record.version, record.size, id, event.of),
+            )
+            yield (
+                f"UPDATE shelves SET bytes = bytes + ? WHERE id = (SELECT row >> {ROW_BITS} FROM items WHERE {item})",
+                (record.size, id, event.of),
+            )
+        case e.Filed():
+            if file := e.decoded(record.body, e.File):
+                yield (
+                    f"INSERT INTO documents SELECT ?, ?, id, ?, last, ? FROM shelves WHERE {_SHELF}",
+                    (id, record.version, file.name, record.at, *event.shelf),
+                )
+        case e.KeyMade():
+            yield "INSERT OR IGNORE INTO shelves (kind, owner) VALUES (?, ?)", event.shelf
+            yield (
+                f"UPDATE shelves SET last = id << {ROW_BITS}, cleared = id << {ROW_BITS} WHERE {_SHELF} AND NOT last",
+                event.shelf,
+            )
+        case e.Cleared():
+            yield f"UPDATE shelves SET cleared = last WHERE {_SHELF}", event.shelf
+            if event.shelf.kind == "knowledge":
+                yield "DELETE FROM collections WHERE name = ?", (event.shelf.owner,)
+        case e.Granted():
+            row = (event.collection, as_json(event.roles), as_json(event.groups))
+            yield "INSERT OR REPLACE INTO collections VALUES (?, ?, ?)", row
+        case e.Outlived():
+            yield "INSERT OR REPLACE INTO outlived VALUES (?, ?)", (event.session, event.version)
+        case e.PassedOver():
+            yield "INSERT OR REPLACE INTO summarised VALUES (?, ?)", (event.session, event.version)
+        case e.Forgot():
+            yield "INSERT OR REPLACE INTO forgotten VALUES (?, ?, ?)", (event.owner, event.session, record.at)
+        case e.Dropped():
+            pass
+
+
+def _erase(stream: str) -> Iterator[Statement]:
+    id, own = (e.id_of(stream),), "FROM items WHERE items.id = ?1"
+    yield (
+        f"""UPDATE shelves SET (items, terms, bytes) =
+            (SELECT shelves.items - count(*), shelves.terms - sum(length), shelves.bytes - sum(items.bytes) {own})
+            WHERE id = (SELECT row >> {ROW_BITS} {own})""",
+        id,
+    )
+    yield f"DELETE FROM terms WHERE rowid IN (SELECT row {own})", id
+    yield f"DELETE FROM subjects WHERE row IN (SELECT row {own})", id
+    yield f"DELETE {own}", id
+    yield "DELETE FROM documents WHERE id = ?", id
+
+
+MEMORY = Projection(
+    "memory",
+    (
+        # Rows up to `cleared` are hidden, and about to be dropped.
+        """CREATE TABLE shelves (
+            id INTEGER PRIMARY KEY, kind TEXT, owner TEXT, last INTEGER DEFAULT 0, cleared INTEGER DEFAULT 0,
+            items INTEGER DEFAULT 0, terms INTEGER DEFAULT 0, bytes INTEGER DEFAULT 0, UNIQUE (owner, kind))""",
+        # `part` and `vector` are versions in the item's own stream; `version` is its session's.
+        """CREATE TABLE items (
+            row INTEGER PRIMARY KEY, id TEXT, part INTEGER, kind TEXT, at INTEGER,
+            user TEXT, session TEXT, version INTEGER, message TEXT,
+            length INTEGER, bytes INTEGER, wording INTEGER, model TEXT, vector INTEGER)""",
+        "CREATE UNIQUE INDEX items_by_id ON items (id, part)",
+        "CREATE INDEX items_by_session ON items (session) WHERE session != ''",
+        "CREATE INDEX heads ON items (kind) WHERE part = 1 AND kind != 'fact'",
+        "CREATE VIRTUAL TABLE terms USING fts5(hashes, detail=none, columnsize=0, tokenize=ascii)",
+        "CREATE TABLE subjects (row INTEGER, subject INTEGER, whole INTEGER, PRIMARY KEY (row, subject)) WITHOUT ROWID",
+        "CREATE INDEX by_subject ON subjects (subject, row)",
+        """CREATE TABLE documents (
+            id TEXT PRIMARY KEY, part INTEGER, shelf INTEGER, name INTEGER, row INTEGER, at INTEGER) WITHOUT ROWID""",
+        "CREATE INDEX documents_by_name ON documents (shelf, name, row)",
+        "CREATE TABLE collections (name TEXT PRIMARY KEY, roles TEXT, groups TEXT) WITHOUT ROWID",
+        "CREATE TABLE outlived (session TEXT PRIMARY KEY, version INTEGER) WITHOUT ROWID",
+        "CREATE TABLE summarised (session TEXT PRIMARY KEY, version INTEGER) WITHOUT ROWID",
+        "CREATE TABLE forgotten (owner TEXT, session TEXT, at INTEGER, PRIMARY KEY (owner, session)) WITHOUT ROWID",
+    ),
+    _apply,
+    erase=_erase,
+)
+
+STREAM_KIND = StreamKind(e.PREFIX, e.MemoryEvent, (MEMORY,))
+
+# These are derived from sessions' events, which this package does not know.
+SESSION_SCHEMA = (
+    """CREATE TABLE rollbacks (
+        session TEXT, version INTEGER, target INTEGER, holds INTEGER, PRIMARY KEY (session, version)) WITHOUT ROWID""",
+    "CREATE TABLE deletions (session TEXT PRIMARY KEY, version INTEGER, erased INTEGER) WITHOUT ROWID",
+)
+
+
+def rolled_back(session: str, version: int, target: int) -> Iterator[Statement]:
+    """A rollback holds if the present descends from it. It then undoes the versions between its target and itself."""
+    yield "INSERT INTO rollbacks VALUES (?, ?, ?, 1)", (session, version, target)
+    yield (
+        """UPDATE rollbacks SET holds = version IN (WITH RECURSIVE line (step) AS (
+            SELECT ?2 UNION ALL
+            SELECT (SELECT max(version) FROM rollbacks WHERE session = ?1 AND version <= later.target)
+            FROM line JOIN rollbacks later ON later.session = ?1 AND later.version = step)
+        SELECT step FROM line WHERE step) WHERE session = ?1""",
+        (session, version),
+    )
+
+
+def deleted(session: str, version: int) -> Statement:
+    return "INSERT OR REPLACE INTO deletions VALUES (?, ?, 0)", (session, version)
+
+
+def restored(session: str) -> Statement:
+    return "DELETE FROM deletions WHERE session = ?", (session,)
+
+
+def erased(session: str) -> Statement:
+    return "UPDATE deletions SET erased = 1 WHERE session = ?", (session,)

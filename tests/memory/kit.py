@@ -1,0 +1,97 @@
+"""What the tests of memory share."""
+
+import io
+import json
+import re
+import zipfile
+
+from msgspec.structs import replace
+
+from hermes_gw.core.messages import said
+from hermes_gw.gateway.inbound import Inbound
+from hermes_gw.sessions import editing
+from hermes_gw.sessions import events as e
+
+TOOLS = [{"name": "default", "tools": ["remember", "recall", "forget", "search_knowledge"]}]
+_BLOCK = re.compile(r"<background>.*?</background>", re.DOTALL)
+
+
+def reading(**effects):
+    """The `intent` section by which every message reads this."""
+    rule = {"intent": "knowledge_query", "regex": "(?s).+", "priority": 1000, "confidence": 1}
+    return {"intents": {"knowledge_query": {"summaries": False, "knowledge": False} | effects}, "rules": [rule]}
+
+
+def text_of(message):
+    content = message["content"] or ""
+    return content if isinstance(content, str) else "\n".join(part["text"] for part in content)
+
+
+def blocks(request):
+    return [block for message in request["messages"] for block in _BLOCK.findall(text_of(message))]
+
+
+def background(model):
+    return "\n".join(blocks(model.requests[-1]))
+
+
+def prompt(model):
+    return json.dumps(model.requests[-1], ensure_ascii=False)
+
+
+async def kept(caller, **params):
+    return [item["text"] for item in (await caller.get("/api/memory", **params)).ok["items"]]
+
+
+async def keep(caller, text, **fields):
+    return (await caller.post("/api/memory", {"text": text, **fields})).ok["id"]
+
+
+async def in_group(site, caller, group, text):
+    """A member's message in a new session of the group."""
+    identity = await site.gateway.identifier.identify(caller.key, None, maybe_shared=False)
+    session = await editing.create(site.gateway.sessions, e.Created(group, "default", "chat"), e.Labels())
+    inbound = Inbound(replace(identity, group=group), "chat", [said("user", text)], session_id=session.id)
+    receipt = await site.gateway.submit(inbound)
+    await site.idle()
+    assert receipt.turn.ended.outcome == "answered", receipt.turn.ending
+
+
+async def file(site, collection, path, text, place="", **grants):
+    (await site.admin.request("PUT", f"/api/admin/knowledge/{collection}", grants)).ok  # noqa: B018
+    body = {"path": path, "sections": [{"place": place, "text": text}]}
+    return (await site.admin.post(f"/api/admin/knowledge/{collection}/documents", body)).ok
+
+
+def pdf(*pages, password=None):
+    """A page is a line of text, or None for one without any."""
+    from pypdf import PdfWriter
+    from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
+
+    def names(**entries):
+        return DictionaryObject(
+            {NameObject(f"/{k}"): NameObject(v) if isinstance(v, str) else v for k, v in entries.items()}
+        )
+
+    writer, out = PdfWriter(), io.BytesIO()
+    for text in pages:
+        page = writer.add_blank_page(600, 800)
+        if text:
+            font = names(Type="/Font", Subtype="/Type1", BaseFont="/Helvetica")
+            page[NameObject("/Resources")] = names(Font=names(F1=font))
+            content = DecodedStreamObject()
+            content.set_data(f"BT /F1 12 Tf 50 700 Td ({text}) Tj ET".encode())
+            page.replace_contents(content)
+    if password is not None:
+        writer.encrypt(password, "owner", algorithm="AES-256")
+    writer.write(out)
+    return out.getvalue()
+
+
+def docx(body):
+    space, out = 'xmlns:w="http://schemas.openxmlformats.org/wordprocessingml/2006/main"', io.BytesIO()
+    with zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("word/document.xml", f"<w:document {space}><w:body>{body}</w:body></w:document>")
+        style = '<w:style w:styleId="1"><w:name w:val="heading 1"/></w:style>'
+        archive.writestr("word/styles.xml", f"<w:styles {space}>{style}</w:styles>")
+    return out.getvalue()

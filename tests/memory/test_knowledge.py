@@ -1,0 +1,114 @@
+"""The knowledge base, and the commands."""
+
+import json
+
+from hermes_gw.core.errors import StorageError
+from tests.cli.test_commands import command  # noqa: F401
+from tests.fakes.model import Say
+from tests.memory.kit import TOOLS, background, file, in_group, kept, pdf, prompt, reading
+
+ROLES = {"hr": {"permissions": ["knowledge"]}, "guest": {"permissions": []}}
+
+
+async def sources(caller, query):
+    return sorted(item["source"] for item in (await caller.get("/api/knowledge", q=query)).ok["items"])
+
+
+async def test_collections_are_granted_by_role_and_to_groups(start, model):
+    site = await start(agents=TOOLS, roles=ROLES, intent=reading(knowledge=True))
+    alice, hana, guest = (
+        await site.user("alice"),
+        await site.user("hana", role="hr"),
+        await site.user("g", role="guest"),
+    )
+    await alice.chat("hello")
+    assert "search_knowledge" not in prompt(model)
+    await file(site, "open", "leave.md", "员工每年有十天年假。Salaries are paid monthly.", "Leave")
+    await file(site, "pay", "pay.md", "The salary of the chief is 9.", roles=["hr"])
+    await file(site, "team", "team.md", "Ask about salary in private.", roles=["hr"], groups=["chat/*"])
+    await site.restart()
+    assert await sources(alice, "salary") == ["leave.md"]
+    assert await sources(hana, "salary") == ["leave.md", "pay.md", "team.md"]
+    (passage,) = (await alice.call("search_knowledge", {"query": "年假有几天？"})).ok["result"]["passages"]
+    assert passage["source"] == "leave.md, Leave" and "十天" in passage["text"]
+    (await guest.get("/api/knowledge", q="salary")).error(403)
+    (await hana.get("/api/admin/knowledge")).error(403)
+    await guest.chat("salary?")
+    assert not background(model)
+    for group, seen in (("#chat/1", ["team.md"]), ("#other/1", [])):
+        model.script(Say(calls=[("search_knowledge", {"query": "salary"})]))
+        await in_group(site, hana, group, "salary?")
+        assert [name for name in ("leave.md", "pay.md", "team.md") if name in prompt(model)] == seen
+
+    session = (await hana.chat("salary?"))["session_id"]
+    assert "chief" in background(model) and "search_knowledge" in prompt(model)
+    (await site.admin.request("PUT", "/api/admin/knowledge/pay", {"roles": ["hrr"]})).error(400)
+    await site.admin.request("PUT", "/api/admin/knowledge/pay", {"roles": ["admin"]})
+    await hana.chat("salary?", session)
+    assert "chief" not in prompt(model) and prompt(model).count("monthly") == 1
+    await site.reload(intent=reading())
+    await alice.chat("salary?")
+    assert not background(model)
+
+
+async def test_a_document_that_is_cut_short_leaves_the_earlier_one(site, alice, monkeypatch):
+    await file(site, "docs", "a.md", "The first quokka.")
+    long = {"path": "a.md", "sections": [{"text": f"A wombat {n}"} for n in range(100)]}
+
+    async def fail(*_):
+        raise StorageError("The disk failed.")
+
+    monkeypatch.setattr(site.gateway.memory.shelves, "extend", fail)
+    (await site.admin.post("/api/admin/knowledge/docs/documents", long)).error(503)
+    await site.restart()
+    assert (await sources(alice, "quokka"), await sources(alice, "wombat")) == (["a.md"], [])
+    await site.pass_time()
+    assert await site.occurrences("wombat") == 0
+    assert (await site.admin.post("/api/admin/knowledge/docs/documents", long)).ok["passages"] == 100
+    assert (await alice.get("/api/knowledge", q="wombat 99")).ok["items"][0]["text"] == "A wombat 99"
+    await site.admin.request("DELETE", "/api/admin/knowledge/docs")
+    await site.pass_time()
+    assert await site.occurrences("wombat") == await site.occurrences("quokka") == 0
+
+
+async def test_knowledge_add_sends_what_changed_and_drops_what_left(site, alice, command, tmp_path):  # noqa: F811
+    folder, other = tmp_path / "Staff book", tmp_path / "other.txt"
+    (folder / "sub").mkdir(parents=True)
+    (folder / "leave.md").write_text("# Leave\nTen days.")
+    (folder / "sub" / "PAY.PDF").write_bytes(pdf("Cover", "Salaries are paid monthly"))
+    (folder / "old.txt").write_text("Fax us.")
+    (folder / "bad.pdf").write_text("no PDF")
+    (folder / "logo.png").write_bytes(b"\x89PNG")
+    other.write_text("Elsewhere.")
+    ran = await command("knowledge", "add", folder)
+    assert ran.status == 1 and "3 added" in ran.out and "[1/4] Staff book/bad.pdf: It is damaged" in ran.errors
+    assert (await command("knowledge", "search", "salary")).ok.startswith("Staff book/sub/PAY.PDF, page 2\n")
+    refused = await command("knowledge", "add", other, "--collection", "Staff-book", "--role", "admin")
+    assert "would change who may read" in refused.failed(2)
+
+    (folder / "leave.md").write_text("# Leave\nTwenty days.")
+    for name in ("old.txt", "bad.pdf"):
+        (folder / name).unlink()
+    counts = json.loads((await command("knowledge", "add", folder, "--json")).ok)
+    assert counts == {"added": 0, "updated": 1, "unchanged": 1, "removed": 1, "skipped": 1, "failed": 0}
+    assert await sources(alice, "ten fax") == [] and await sources(alice, "twenty") == ["Staff book/leave.md"]
+    assert "no collection" in (await command("knowledge", "grant", "Staff", "--role", "admin")).failed(1)
+    assert "chat/1" in (await command("knowledge", "grant", "Staff-book", "--role", "admin", "--group", "chat/1")).ok
+    assert await sources(alice, "twenty") == []
+    assert (await command("knowledge", "remove", "Staff-book", folder / "sub")).ok == "1 removed\n"
+    assert (await command("knowledge", "list", "--json")).items == [
+        {"name": "Staff-book", "roles": ["admin"], "groups": ["chat/1"], "documents": 1, "passages": 1}
+    ]
+
+
+async def test_the_operator_reaches_a_users_memory_and_is_audited(site, alice, command):  # noqa: F811
+    id = (await command("memory", "add", "--user", "ALICE", "I keep a quokka")).ok.strip()
+    assert await kept(alice) == ["I keep a quokka"]
+    assert [
+        item["id"] for item in (await command("memory", "search", "quokkas", "--user", "alice", "--json")).items
+    ] == [id]
+    assert "no user" in (await command("memory", "list", "--user", "alcie")).failed(1)
+    assert (await command("memory", "delete", id, "--user", "alice")).status == 0 and await kept(alice) == []
+    audit = await site.audit()
+    assert {"memory.add", "memory.list", "memory.delete"} <= {item["tool"] for item in audit}
+    assert "quokka" not in json.dumps(audit)
