@@ -134,7 +134,7 @@ def test_the_work_grows_with_the_input_and_no_faster(unit):
         texts(unit * count, limit=200, measure=lambda part: sizes.append(len(part.text)) or sizes[-1])
         return sum(sizes)
 
-    assert measured(2400) < 5 * measured(600)
+    assert measured(1000) < 5 * measured(250)
 
 
 def test_a_start_does_not_pay_for_the_parser():

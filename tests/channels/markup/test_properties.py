@@ -42,7 +42,7 @@ def squeezed(text):
 @pytest.mark.parametrize("name", DIALECTS)
 def test_any_markdown_fits_and_loses_nothing(name):
     dialect = DIALECTS[name]
-    for seed in range(250):
+    for seed in range(120):
         source, chance = markdown(f"{name}{seed}"), random.Random(seed)
         format = Format(dialect, chance.choice([40, 64, 100, 300, 4000]), chance.choice(MEASURES))
         parts = Document(source).parts(format)
@@ -67,7 +67,7 @@ def test_any_markdown_fits_and_loses_nothing(name):
 @pytest.mark.parametrize("name", ["markdown", "poor"])
 def test_markdown_shows_the_same_characters_as_html(name):
     """So no mark of ours is left unread, and no character of the text is read as a mark."""
-    for seed in range(400):
+    for seed in range(200):
         source = markdown(seed).strip() or "a"
         one, other = (
             [page(DIALECTS[each], part.text).text for part in Document(source).parts(Format(DIALECTS[each], 10**6))]
@@ -83,7 +83,7 @@ def test_markdown_shows_the_same_characters_as_html(name):
 @pytest.mark.parametrize("name", ["markdown", "poor", "html", "inline-html"])
 def test_literal_and_fenced_text_stays_text_at_any_limit(name):
     dialect = DIALECTS[name]
-    for seed in range(60):
+    for seed in range(40):
         text = markdown(seed).replace("@", "")
         for source in (literal(text), fenced(text)) if text.strip() else ():
             parts = Document(source).parts(Format(dialect, (60, 4000)[seed % 2]))

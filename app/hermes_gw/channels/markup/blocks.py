@@ -1,5 +1,6 @@
 """A parsed answer. It is flat, so that it can be cut anywhere and each piece still knows its styles and its place."""
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Literal
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 Style = Literal["bold", "italic", "strike"]
 
 ZERO_WIDTH = "\u200b"
-_UNSEEN = dict.fromkeys(map(ord, "\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\ufeff"))
+_SEEN = re.compile(r"[^\s\u00ad\u200b-\u200f\u2060\ufeff]")
 
 
 class Span(Struct, frozen=True):
@@ -46,11 +47,11 @@ class Block(Struct, frozen=True):
 
 
 def text_of(spans: Iterable[Span]) -> str:
-    return "".join(span.text for span in spans)
+    return "".join([span.text for span in spans])
 
 
 def visible(text: str) -> bool:
-    return bool(text.translate(_UNSEEN).strip())
+    return _SEEN.search(text) is not None
 
 
 def merged(spans: Iterable[Span]) -> list[Span]:

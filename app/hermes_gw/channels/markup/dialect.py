@@ -126,7 +126,7 @@ class Dialect:
     def _ping(self) -> re.Pattern[str]:
         """An email address such as info@here.com is spared."""
         words = "|".join(map(re.escape, self.pings))
-        mention = rf"(?!(?<=[a-z0-9])@[a-z]+\.[a-z])@(?=(?:{words})(?![a-z0-9]))"
+        mention = rf"@(?=(?:{words})(?![a-z0-9]))(?!(?<=[a-z0-9]@)[a-z]+\.[a-z])"
         return re.compile(rf"{mention}|<(?=at[\s>]|![a-z]+[>|^]|@)", re.IGNORECASE)
 
     def _nested(self, blocks: Sequence[Block], depth: int) -> str:
@@ -172,6 +172,8 @@ class Dialect:
         return self._inline([Span(span.text) if span.kind == "code" and "|" in span.text else span for span in spans])
 
     def _inline(self, written: Sequence[Span]) -> str:
+        if len(written) == 1 and written[0] == Span(written[0].text):
+            return self.escape(self.defuse(written[0].text))
         spans = merged(map(self._reduced, written if self.links else spelled(written)))
         pieces: list[tuple[str, frozenset[Style]]] = []
         for link, indexes in groupby(range(len(spans)), lambda index: spans[index].link):

@@ -1,0 +1,120 @@
+"""Discord's messages and clicks, and what they say. A thread is a channel of its own, and so a chat."""
+
+import re
+from datetime import datetime
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from hermes_gw.channels.contract import Attachment, Incoming
+from hermes_gw.core.delivery import ReplyAddress
+
+Snowflake = Annotated[str, Meta(pattern=r"^[0-9]{1,20}\Z")]
+
+_DEFAULT, _REPLY = 0, 19
+_COMPONENT = 3
+
+
+class User(Struct):
+    id: str
+    username: str = ""
+    global_name: str | None = None
+    bot: bool = False
+    system: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.global_name or self.username
+
+
+class File(Struct):
+    url: str
+    filename: str = "file"
+    content_type: str = ""
+    size: int | None = None
+
+
+class Content(Struct, kw_only=True):
+    content: str = ""
+    author: User | None = None
+    mentions: tuple[User, ...] = ()
+    attachments: tuple[File, ...] = ()
+
+
+class Forward(Struct):
+    message: Content
+
+
+class Message(Content):
+    id: Snowflake
+    channel_id: Snowflake
+    type: int = _DEFAULT
+    guild_id: str | None = None
+    webhook_id: str | None = None
+    timestamp: str = ""
+    referenced_message: Content | None = None
+    message_snapshots: tuple[Forward, ...] = ()
+
+
+class Member(Struct):
+    user: User
+
+
+class Component(Struct):
+    custom_id: str = ""
+
+
+class Interaction(Struct):
+    id: Snowflake
+    type: int
+    token: str
+    channel_id: str = ""
+    guild_id: str | None = None
+    member: Member | None = None
+    user: User | None = None
+    data: Component | None = None
+    locale: str = ""
+
+
+def said(message: Message, channel: str, me: str, group: bool) -> Incoming | None:
+    author, replied = message.author, message.referenced_message
+    if author is None or author.id == me or message.type not in (_DEFAULT, _REPLY):
+        return None
+    forwarded = [snapshot.message for snapshot in message.message_snapshots]
+    to_me = bool(replied and replied.author and replied.author.id == me)
+    return Incoming(
+        message.id,
+        author.id,
+        ReplyAddress(channel, message.channel_id, None, message.id, group),
+        "\n\n".join(filter(None, (_words(one, me) for one in (message, *forwarded)))),
+        author.name,
+        _milliseconds(message.timestamp),
+        mentioned=to_me or any(user.id == me for user in message.mentions),
+        from_bot=author.bot or author.system or message.webhook_id is not None,
+        quote=_words(replied, me) if replied else "",
+        attachments=tuple(
+            Attachment(file.filename, file.content_type, file.size, file.url)
+            for one in (message, *forwarded)
+            for file in one.attachments
+        ),
+    )
+
+
+def clicked(click: Interaction, channel: str) -> Incoming | None:
+    user = click.member.user if click.member else click.user
+    if click.type != _COMPONENT or user is None or click.data is None:
+        return None
+    to = ReplyAddress(channel, click.channel_id, group=click.guild_id is not None)
+    return Incoming(click.id, user.id, to, click.data.custom_id, user.name, mentioned=True, language=click.locale)
+
+
+def _words(message: Content, me: str) -> str:
+    names = {user.id: f"@{user.name}" for user in message.mentions} | {me: ""}
+    return re.sub(r"<@!?(\d+)>", lambda mention: names.get(mention[1], mention[0]), message.content).strip()
+
+
+def _milliseconds(timestamp: str) -> int | None:
+    try:
+        return int(1000 * datetime.fromisoformat(timestamp).timestamp())
+    except ValueError:
+        return None

@@ -1,0 +1,107 @@
+"""Slack's Web API: its tokens, and what its errors mean."""
+
+import base64
+import hashlib
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from cryptography.fernet import Fernet, InvalidToken
+from msgspec import Struct
+from yarl import URL
+
+from hermes_gw.channels.contract import Host
+from hermes_gw.channels.errors import (
+    BadCredentials,
+    BadMarkup,
+    ChannelError,
+    Throttled,
+    TryLater,
+    Uncertain,
+    Undeliverable,
+)
+from hermes_gw.channels.http import Reply, Token
+from hermes_gw.channels.slack.settings import SlackSettings
+
+_REFUSED = (
+    "invalid_auth",
+    "not_authed",
+    "token_revoked",
+    "token_expired",
+    "account_inactive",
+    "not_allowed_token_type",
+)
+_ERRORS: dict[str, type[ChannelError]] = {
+    **dict.fromkeys(_REFUSED, BadCredentials),
+    **dict.fromkeys(("ratelimited", "rate_limited"), Throttled),
+    **dict.fromkeys(("internal_error", "fatal_error"), Uncertain),
+    **dict.fromkeys(("service_unavailable", "request_timeout", "team_added_to_org"), TryLater),
+    **dict.fromkeys(("invalid_blocks", "invalid_blocks_format"), BadMarkup),
+}
+
+
+class Answer(Struct, kw_only=True):
+    ok: bool
+    error: str = ""
+    needed: str = ""
+
+
+A = TypeVar("A", bound=Answer)
+
+
+class _Grant(Answer):
+    access_token: str
+    refresh_token: str
+    expires_in: float
+
+
+class Api:
+    def __init__(self, settings: SlackSettings, host: Host) -> None:
+        self.url = URL(settings.api_url)
+        self.token = Token(host.http, self._rotate if settings.refresh_token else self._fixed)
+        self._settings = settings
+        self._host = host
+
+    async def post(self, method: str, fields: Mapping[str, Any], kind: type[A]) -> A:
+        return await self.token.use(lambda token: self.call(method, token, kind, json=fields))
+
+    async def form(self, method: str, fields: Mapping[str, str], kind: type[A]) -> A:
+        """For the methods that take no JSON."""
+        return await self.token.use(lambda token: self.call(method, token, kind, data=fields))
+
+    async def call(
+        self, method: str, token: str, kind: type[A], *, json: Any = None, data: Mapping[str, str] | None = None
+    ) -> A:
+        headers = {"Authorization": f"Bearer {token}"} if token else None
+        reply = await self._host.http.call("POST", self.url / method, headers, json=json, data=data)
+        if (answer := reply.json(Answer)).ok:
+            return reply.json(kind)
+        raise _failure(reply, answer)
+
+    async def _fixed(self) -> tuple[str, float]:
+        return str(self._settings.token), float("inf")
+
+    async def _rotate(self) -> tuple[str, float]:
+        """A refresh token works once, so its successor is kept, sealed with the configured secrets."""
+        settings = self._settings
+        key = hashlib.sha256(f"{settings.client_secret}\n{settings.refresh_token}".encode()).digest()
+        seal = Fernet(base64.urlsafe_b64encode(key))
+        try:
+            current = seal.decrypt(self._host.recall() or b"").decode()
+        except InvalidToken:
+            current = str(settings.refresh_token)
+        self._host.http.conceal(current)
+        fields = {"client_id": settings.client_id, "client_secret": str(settings.client_secret)}
+        fields |= {"grant_type": "refresh_token", "refresh_token": current}
+        try:
+            grant = await self.call("oauth.v2.access", "", _Grant, data=fields)
+        except Undeliverable as error:
+            raise BadCredentials(str(error)) from error
+        await self._host.keep(seal.encrypt(grant.refresh_token.encode()))
+        return grant.access_token, grant.expires_in
+
+
+def _failure(reply: Reply, answer: Answer) -> ChannelError:
+    cause = f"{answer.error}: the app needs the scope {answer.needed}" if answer.needed else answer.error
+    if not reply.ok:
+        return reply.error(cause)
+    return _ERRORS.get(answer.error, Undeliverable)(f"Slack refused it ({cause[:200]})")

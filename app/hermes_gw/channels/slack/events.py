@@ -1,0 +1,106 @@
+"""Slack's events and clicks, and what they say. Both transports carry the same payloads."""
+
+from msgspec import Struct
+
+from hermes_gw.channels.contract import Attachment, Incoming
+from hermes_gw.channels.slack.mrkdwn import as_written
+from hermes_gw.core.delivery import ReplyAddress
+
+_SAID = ("", "file_share", "thread_broadcast", "me_message", "bot_message")
+# Slack's own notices come from this user, with no mark of a bot.
+_SLACKBOT = "USLACKBOT"
+
+
+class File(Struct):
+    name: str | None = None
+    mimetype: str = ""
+    size: int | None = None
+    url_private_download: str = ""
+    url_private: str = ""
+
+
+class Shared(Struct):
+    text: str = ""
+    is_share: bool = False
+    is_msg_unfurl: bool = False
+
+
+class Message(Struct):
+    type: str = ""
+    subtype: str | None = None
+    user: str = ""
+    bot_id: str | None = None
+    app_id: str | None = None
+    text: str = ""
+    ts: str = ""
+    thread_ts: str | None = None
+    parent_user_id: str | None = None
+    channel: str = ""
+    channel_type: str = ""
+    files: tuple[File, ...] = ()
+    attachments: tuple[Shared, ...] = ()
+
+
+class Authorization(Struct):
+    user_id: str = ""
+    is_bot: bool = False
+
+
+class Callback(Struct):
+    event: Message
+    api_app_id: str = ""
+    authorizations: tuple[Authorization, ...] = ()
+
+
+class Named(Struct):
+    id: str
+    name: str = ""
+
+
+class Action(Struct):
+    value: str = ""
+    action_ts: str = ""
+
+
+class Click(Struct):
+    user: Named
+    channel: Named
+    actions: tuple[Action, ...]
+    trigger_id: str = ""
+    message: Message | None = None
+
+
+def said(callback: Callback, channel: str, me: str) -> Incoming | None:
+    """A mention comes as two events, which get one id. In a channel, the answer opens a thread."""
+    event = callback.event
+    me = me or next((one.user_id for one in callback.authorizations if one.is_bot), "")
+    # While the bot's own id is unknown, any bot may be this one.
+    own = event.user == me or (event.bot_id and (not me or event.app_id == callback.api_app_id))
+    if own or (event.subtype or "") not in _SAID or not (event.channel and event.ts):
+        return None
+    group = event.channel_type != "im" if event.channel_type else not event.channel.startswith("D")
+    named = bool(me) and (f"<@{me}>" in event.text or f"<@{me}|" in event.text or event.parent_user_id == me)
+    seconds = event.ts.partition(".")[0]
+    return Incoming(
+        f"{event.channel}:{event.ts}",
+        event.user or event.bot_id or "",
+        ReplyAddress(channel, event.channel, event.thread_ts or (event.ts if group else None), event.ts, group),
+        as_written(event.text, me),
+        at=1000 * int(seconds) if seconds.isdecimal() and len(seconds) < 12 else None,
+        mentioned=named or event.type == "app_mention",
+        from_bot=bool(event.bot_id) or event.user == _SLACKBOT,
+        quote="\n\n".join(as_written(one.text, "") for one in event.attachments if one.is_share or one.is_msg_unfurl),
+        attachments=tuple(
+            Attachment(file.name or "file", file.mimetype, file.size, file.url_private_download or file.url_private)
+            for file in event.files
+        ),
+    )
+
+
+def clicked(click: Click, channel: str) -> Incoming | None:
+    if not (click.actions and click.actions[0].value):
+        return None
+    chat, action = click.channel.id, click.actions[0]
+    to = ReplyAddress(channel, chat, click.message.thread_ts if click.message else None, None, not chat.startswith("D"))
+    id = f"{chat}:{click.user.id}:{action.action_ts or click.trigger_id}:{action.value}"
+    return Incoming(id, click.user.id, to, action.value, click.user.name, mentioned=True)

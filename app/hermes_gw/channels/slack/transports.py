@@ -1,0 +1,99 @@
+"""The two ways in which Slack hands events over."""
+
+import asyncio
+import hashlib
+import hmac
+from urllib.parse import parse_qs
+
+import msgspec
+from aiohttp import WSMsgType
+from yarl import URL
+
+from hermes_gw.channels.contract import WebReply, WebRequest
+from hermes_gw.channels.errors import Forged, Malformed, TryLater
+from hermes_gw.channels.slack.api import Answer
+from hermes_gw.channels.slack.app import App
+
+HEARTBEAT = 20.0
+RENEWAL_PAUSE = 0.5
+"""Bounds how fast a server that warns on every connection can have new ones opened."""
+_FRESH_SECONDS = 300
+
+
+class _Opened(Answer):
+    url: str
+
+
+class _Envelope(msgspec.Struct):
+    type: str = ""
+    envelope_id: str = ""
+    reason: str = ""
+    payload: msgspec.Raw = msgspec.Raw(b"{}")
+
+
+class Socket(App):
+    async def listen(self) -> None:
+        """Slack warns before it ends a connection. The old one is then read to its end, beside the new one."""
+        readers: list[asyncio.Task[None]] = []
+        try:
+            while True:
+                warned = asyncio.get_running_loop().create_future()
+                readers.append(asyncio.create_task(self._read(warned)))
+                await asyncio.wait((readers[-1], warned), return_when=asyncio.FIRST_COMPLETED)
+                if not warned.done():
+                    return readers[-1].result()
+                await _end(readers[:-1])
+                del readers[:-1]
+                await asyncio.sleep(RENEWAL_PAUSE)
+        finally:
+            await _end(readers)
+
+    async def _read(self, warned: asyncio.Future[None]) -> None:
+        opened = await self._api.call("apps.connections.open", str(self._settings.app_token), _Opened, data={})
+        async with self._host.http.socket(URL(opened.url, encoded=True), heartbeat=HEARTBEAT) as socket:
+            async for frame in socket:
+                if frame.type is not WSMsgType.TEXT:
+                    continue
+                self._host.heard()
+                envelope = await self._open(frame.data)
+                if envelope.envelope_id:
+                    await socket.send_json({"envelope_id": envelope.envelope_id})
+                elif envelope.reason == "link_disabled":
+                    raise TryLater("Socket Mode is turned off in the app's settings")
+                elif envelope.type == "disconnect" and not warned.done():
+                    warned.set_result(None)
+        raise TryLater("the connection was closed, or fell silent")
+
+    async def _open(self, frame: str) -> _Envelope:
+        """What cannot be read is acknowledged too: it would be the same the next time."""
+        envelope = _Envelope()
+        try:
+            envelope = msgspec.json.decode(frame, type=_Envelope)
+            await self._take(envelope.payload)
+        except (msgspec.DecodeError, Malformed) as error:
+            self._host.warn(f"an event was skipped, as it is not in Slack's format: {error}")
+        return envelope
+
+
+async def _end(tasks: list[asyncio.Task[None]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def signature(secret: str, timestamp: str, body: bytes) -> str:
+    return "v0=" + hmac.new(secret.encode(), f"v0:{timestamp}:".encode() + body, hashlib.sha256).hexdigest()
+
+
+class Webhook(App):
+    async def receive(self, request: WebRequest) -> WebReply:
+        timestamp, body = request.headers.get("x-slack-request-timestamp", ""), request.body
+        expected = signature(str(self._settings.signing_secret), timestamp, body)
+        if not hmac.compare_digest(request.headers.get("x-slack-signature", "").encode(), expected.encode()):
+            raise Forged("its signature is wrong")
+        if not timestamp.isdecimal() or abs(self._host.now() // 1000 - int(timestamp[:20])) > _FRESH_SECONDS:
+            raise Forged("its time is more than five minutes off")
+        self._host.heard()
+        if not body.lstrip().startswith(b"{"):  # A click comes as a form.
+            body = parse_qs(body.decode(errors="replace")).get("payload", [""])[0].encode()
+        return WebReply((await self._take(body)).encode())

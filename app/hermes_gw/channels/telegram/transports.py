@@ -1,0 +1,85 @@
+"""The two ways in which Telegram hands updates over."""
+
+import asyncio
+import hmac
+import time
+from typing import Any
+
+import msgspec
+
+from hermes_gw.channels.contract import WebReply, WebRequest
+from hermes_gw.channels.errors import Forged, Malformed, Undeliverable
+from hermes_gw.channels.telegram.bot import Bot, Conflict
+from hermes_gw.channels.telegram.updates import KINDS, Update
+
+POLL_SECONDS = 20
+DEADLINE = 30.0
+"""A poll that is not answered by then is on a dead connection."""
+_SHORTEST_POLL = 0.2
+# After a quiet week the ids start anew, perhaps lower, and an old offset would confirm them unseen.
+_OFFSET_SECONDS = 86_400
+
+
+class _Numbered(msgspec.Struct):
+    update_id: int
+
+
+class Polling(Bot):
+    """An update is confirmed by the next poll's offset. That is not kept: after a restart, duplicates are dropped."""
+
+    _offset = 0
+    _offset_at = 0.0
+
+    async def listen(self) -> None:
+        while True:
+            began, before = time.monotonic(), self._offset
+            for raw in await self._poll():
+                try:
+                    await self._take(msgspec.json.decode(raw, type=Update))
+                except msgspec.ValidationError as error:
+                    self._host.warn(f"an update was skipped, as it is not in the Bot API's format: {error}")
+                self._offset, self._offset_at = msgspec.json.decode(raw, type=_Numbered).update_id + 1, began
+            if self._offset == before:  # A proxy that does not hold a poll open must not cause a busy loop.
+                await asyncio.sleep(began + _SHORTEST_POLL - time.monotonic())
+
+    async def _poll(self) -> list[msgspec.Raw]:
+        fields: dict[str, Any] = {"timeout": POLL_SECONDS, "allowed_updates": KINDS}
+        if self._offset and time.monotonic() - self._offset_at < _OFFSET_SECONDS:
+            fields["offset"] = self._offset
+        try:
+            updates = await self._ask("getUpdates", fields, list[msgspec.Raw], DEADLINE)
+        except Conflict as error:
+            if "webhook" not in str(error).lower():
+                raise Conflict("another program is polling with this token") from error
+            await self._call("deleteWebhook", {})
+            self._host.warn("the bot had a webhook, which was removed so that it can be polled")
+            return []
+        self._host.heard()
+        return updates
+
+
+class Webhook(Bot):
+    _registered = False
+
+    async def check(self) -> None:
+        await super().check()
+        settings = self._settings
+        if settings.webhook_url and not self._registered:
+            fields = {"url": settings.webhook_url, "secret_token": str(settings.secret_token), "allowed_updates": KINDS}
+            try:
+                await self._call("setWebhook", fields)
+                self._registered = True
+            except Undeliverable as error:  # Replies can still be sent.
+                self._host.warn(f"`webhook_url` was not accepted: {error}")
+
+    async def receive(self, request: WebRequest) -> WebReply:
+        given, secret = request.headers.get("x-telegram-bot-api-secret-token", ""), self._settings.secret_token
+        if not (secret and hmac.compare_digest(given.encode(), secret.encode())):
+            raise Forged("its secret token is wrong")
+        try:
+            update = msgspec.json.decode(request.body, type=Update)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise Malformed(str(error)) from None
+        self._host.heard()
+        await self._take(update)
+        return WebReply()

@@ -1,0 +1,161 @@
+"""Telegram's updates, and what they say."""
+
+import re
+from collections.abc import Iterator
+
+from msgspec import Struct, field
+
+from hermes_gw.channels.contract import Attachment, Incoming
+from hermes_gw.core.delivery import ReplyAddress
+
+KINDS = ("message", "callback_query")
+
+
+class User(Struct):
+    id: int
+    is_bot: bool = False
+    first_name: str = ""
+    last_name: str = ""
+    username: str = ""
+    language_code: str = ""
+
+
+class Chat(Struct):
+    id: int
+    type: str = "private"
+
+
+class Entity(Struct):
+    offset: int
+    length: int
+    """Both in UTF-16 units."""
+    url: str = ""
+    user: User | None = None
+
+
+class File(Struct):
+    file_id: str
+    file_name: str = ""
+    mime_type: str = ""
+    file_size: int | None = None
+
+
+class Extra(Struct):
+    """The fields that can be put in words of a sticker, a place, a contact, or the quoted part of a message."""
+
+    text: str = ""
+    emoji: str = ""
+    first_name: str = ""
+    phone_number: str = ""
+    latitude: float | None = None
+    longitude: float | None = None
+
+
+class Message(Struct):
+    chat: Chat
+    message_id: int = 0
+    date: int = 0
+    sender: User | None = field(name="from", default=None)
+    sender_chat: Chat | None = None
+    message_thread_id: int | None = None
+    is_topic_message: bool = False
+    text: str = ""
+    caption: str = ""
+    entities: tuple[Entity, ...] = ()
+    caption_entities: tuple[Entity, ...] = ()
+    reply_to_message: "Message | None" = None
+    quote: Extra | None = None
+    sticker: Extra | None = None
+    location: Extra | None = None
+    contact: Extra | None = None
+    photo: tuple[File, ...] = ()
+    document: File | None = None
+    voice: File | None = None
+    audio: File | None = None
+    video: File | None = None
+    video_note: File | None = None
+
+
+class Click(Struct):
+    id: str
+    sender: User = field(name="from")
+    message: Message | None = None
+    data: str = ""
+
+
+class Update(Struct):
+    update_id: int
+    message: Message | None = None
+    callback_query: Click | None = None
+
+
+def incoming(update: Update, channel: str, me: User | None) -> Incoming | None:
+    """`me` is needed only in a group."""
+    click = update.callback_query
+    message = click.message if click else update.message
+    if message is None or (sender := click.sender if click else message.sender) is None or (me and sender.id == me.id):
+        return None
+    chat, thread = message.chat, message.message_thread_id if message.is_topic_message else None
+    id, name = f"{update.update_id}:{chat.id}", f"{sender.first_name} {sender.last_name}".strip()
+    to = ReplyAddress(
+        channel, str(chat.id), str(thread) if thread else None, str(message.message_id), chat.type != "private"
+    )
+    if click:
+        return Incoming(id, str(sender.id), to, click.data, name, mentioned=True, language=sender.language_code)
+    # Every message of a topic counts as a reply to the one that opened it.
+    replied = message.reply_to_message
+    replied = replied if replied and replied.message_id != thread else None
+    to_me = bool(me and replied and replied.sender and replied.sender.id == me.id)
+    text, named = _addressed(message, me)
+    files = (*_files(message), *(_files(replied) if replied and not to_me and not text.startswith("/") else ()))
+    if not (text or files or named):
+        return None
+    return Incoming(
+        id,
+        str(sender.id),
+        to,
+        text,
+        name,
+        message.date * 1000 or None,
+        mentioned=named or to_me,
+        from_bot=sender.is_bot or message.sender_chat is not None,
+        quote=message.quote.text if message.quote else _words(replied) if replied else "",
+        attachments=files,
+        language=sender.language_code,
+    )
+
+
+def _addressed(message: Message, me: User | None) -> tuple[str, bool]:
+    text, named = _words(message), 0
+    if me and me.username:
+        text, named = re.subn(rf"(?:^(/\w+)|(?<![\w@/]))@{re.escape(me.username)}\b", r"\1", text, flags=re.I | re.A)
+    by_id = me and any(one.user and one.user.id == me.id for one in (*message.entities, *message.caption_entities))
+    # The app sends this when a chat with a bot is opened.
+    return re.sub(r"^/start\b.*", "/help", text.strip()), bool(named or by_id)
+
+
+def _words(message: Message) -> str:
+    """With the addresses that links hide behind their labels."""
+    if place := message.location:
+        return f"[Location: {place.latitude}, {place.longitude}]"
+    if contact := message.contact:
+        return f"[Contact: {contact.first_name}, {contact.phone_number}]"
+    if message.sticker:
+        return f"[Sticker {message.sticker.emoji}]"
+    units = (message.text or message.caption).encode("utf-16-le")
+    links = ((2 * (one.offset + one.length), one.url) for one in (*message.entities, *message.caption_entities))
+    for end, url in sorted((link for link in links if link[1]), reverse=True):
+        units = units[:end] + f" ({url})".encode("utf-16-le") + units[end:]
+    return units.decode("utf-16-le", "replace")
+
+
+def _files(message: Message) -> Iterator[Attachment]:
+    for file, name, media_type in (
+        (message.photo[-1] if message.photo else None, "photo.jpg", "image/jpeg"),
+        (message.document, "file", ""),
+        (message.voice, "voice.ogg", "audio/ogg"),
+        (message.audio, "audio.mp3", "audio/mpeg"),
+        (message.video or message.video_note, "video.mp4", "video/mp4"),
+    ):
+        if file:
+            yield Attachment(file.file_name or name, file.mime_type or media_type, file.file_size, file.file_id)
