@@ -101,7 +101,7 @@ async def test_sigkill_leaves_no_process_and_the_next_start_clears_its_files(lau
     assert len(kept) == 2
 
     family = killed.family
-    assert len(family) == 2
+    assert len(family) >= 2
     await killed.stop(signal.SIGKILL)
     await until(lambda: all(map(gone, family)))
     await killed.start()

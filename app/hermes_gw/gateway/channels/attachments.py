@@ -20,6 +20,7 @@ from hermes_gw.engine.files import Files
 from hermes_gw.engine.side_calls import SideCalls
 from hermes_gw.gateway import phrases as p
 from hermes_gw.gateway.channels.channel import Channel, backoff
+from hermes_gw.memory.documents import read_text
 from hermes_gw.models.calls import TranscriptionCall
 from hermes_gw.sessions.session import Session
 
@@ -107,8 +108,6 @@ class Unpacker:
 
     async def _read(self, label: str, path: str, media_type: str, data: bytes, share: int) -> str:
         try:
-            from hermes_gw.memory.documents import read_text
-
             text = await read_text(path, media_type, data)
         except BadInput as error:
             return f"{label}. It was not read as text: {error.message}]"

@@ -136,6 +136,7 @@ class Channel:
     async def _check(self) -> NoReturn:
         health = self.health
         while True:
+            self._doubted.clear()
             began, wait = time.monotonic(), self.settings.check_every or self.adapter.capabilities.check_every
             try:
                 await self.ask(self.adapter.check(), _CHECK_SECONDS)
@@ -149,7 +150,6 @@ class Channel:
                 # Platforms block a client that keeps trying a bad token.
                 wait = self.settings.check_every or (_REFUSED_WAIT if refused else backoff(health.failed_checks))
             self.report()
-            self._doubted.clear()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._doubted.wait(), wait)
 
