@@ -73,7 +73,10 @@ class App:
         self._threads: Recent[tuple[str, str], bool] = Recent(2000)
 
     async def check(self) -> None:
-        self._me = (await self._api.form("auth.test", {}, _Me)).user_id
+        try:
+            self._me = (await self._api.form("auth.test", {}, _Me)).user_id
+        except Undeliverable as error:  # A proxy may pass only some methods, and events name the bot too.
+            self._host.warn(f"the token cannot be checked with auth.test: {error}; is `api_url` right?")
 
     async def _take(self, payload: bytes | msgspec.Raw) -> str:
         """Returns the challenge, if it is a handshake."""

@@ -20,7 +20,7 @@ class File(Struct):
 
 
 class Shared(Struct):
-    text: str = ""
+    text: str | None = None
     is_share: bool = False
     is_msg_unfurl: bool = False
 
@@ -28,7 +28,7 @@ class Shared(Struct):
 class Message(Struct):
     type: str = ""
     subtype: str | None = None
-    user: str = ""
+    user: str | None = None
     bot_id: str | None = None
     app_id: str | None = None
     text: str = ""
@@ -89,7 +89,9 @@ def said(callback: Callback, channel: str, me: str) -> Incoming | None:
         at=1000 * int(seconds) if seconds.isdecimal() and len(seconds) < 12 else None,
         mentioned=named or event.type == "app_mention",
         from_bot=bool(event.bot_id) or event.user == _SLACKBOT,
-        quote="\n\n".join(as_written(one.text, "") for one in event.attachments if one.is_share or one.is_msg_unfurl),
+        quote="\n\n".join(
+            as_written(one.text or "", "") for one in event.attachments if one.is_share or one.is_msg_unfurl
+        ),
         attachments=tuple(
             Attachment(file.name or "file", file.mimetype, file.size, file.url_private_download or file.url_private)
             for file in event.files

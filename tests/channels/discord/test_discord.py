@@ -1,0 +1,54 @@
+"""What is Discord's own. The rest is in the contract suite."""
+
+from hermes_gw.channels.discord import gateway
+from tests.fakes.platforms.discord import Discord
+
+
+async def unheard(chat, **how):
+    """A message that is written while the gateway is stopped."""
+    await chat.settled()
+    await chat.site.stop()
+    await chat.until(lambda: not chat.platform.sockets)
+    await chat.platform.deliver(await chat.platform.event(said := chat.message(**how)))
+    return said
+
+
+async def test_what_was_missed_is_replayed_or_else_read(connect):
+    chat = await connect(Discord)
+    platform = chat.platform
+    await chat.exchange()
+    await chat.exchange(group=True, mention=True)
+    assert not platform.intents.message_content
+
+    said = await unheard(chat, group=True, mention=True, thread=True)
+    await chat.site.start()
+    await chat.shown(said.answer)
+    await platform.sockets[-1].send_json({"op": 7, "d": None})
+    await chat.until(lambda: len(platform.greetings) == 3)
+    assert platform.greetings == [("identify", "/ws/main"), ("resume", "/ws/resume"), ("resume", "/ws/resume")]
+
+    said = await unheard(chat)
+    await platform.event(overheard := chat.message(group=True))
+    platform.session = None
+    await chat.site.start()
+    await chat.shown(said.answer)
+    await chat.exchange()
+    await chat.settled()
+    assert platform.greetings[-1][0] == "identify" and not chat.prompts[overheard.mark] and len(platform.sent) == 5
+
+
+async def test_it_beats_and_leaves_a_silent_connection(connect, monkeypatch):
+    monkeypatch.setattr(gateway, "GRACE", 0.3)
+    chat = await connect(Discord, lambda platform: setattr(platform, "interval", 20))
+    platform = chat.platform
+    await chat.exchange()
+    await chat.until(lambda: len(platform.log) in platform.beats)
+    platform.deaf, before = True, len(platform.greetings)
+    await chat.until(lambda: platform.greetings[before:])
+    assert platform.greetings[-1][0] == "resume" and 1000 not in platform.close_codes
+
+
+async def test_a_refused_intent_is_not_tried_again(connect):
+    chat = await connect(Discord, lambda platform: setattr(platform, "refusal", 4014), message_content=True)
+    assert "Message Content intent" in (await chat.becomes("unhealthy"))["cause"]
+    assert len(chat.platform.greetings) == 1
