@@ -29,7 +29,7 @@ from hermes_gw.store.journal import open_journal
 from tests.bench.rig import ROOT, print_table
 
 WORDS, QUERIES, ROUNDS = 30_000, 200, 3
-CASES = (("10,000", 10_000, 0), ("100,000", 100_000, 0), ("10,000, beside 100,000 of others", 10_000, 100))
+CASES = (("10,000", 10_000, 0), ("100,000", 100_000, 0), ("10,000, beside 100,000 of others", 10_000, 100_000))
 ZIPF = list(itertools.accumulate(1 / rank for rank in range(1, WORDS + 1)))
 ENGLISH = [f"w{rank}x" for rank in range(WORDS)]
 CHINESE = ["".join(chr(0x5000 + code) for code in random.Random(rank).sample(range(3000), 2)) for rank in range(WORDS)]
@@ -37,6 +37,11 @@ CHINESE = ["".join(chr(0x5000 + code) for code in random.Random(rank).sample(ran
 
 def words(chance, language, count):
     return chance.choices(language, cum_weights=ZIPF, k=count)
+
+
+def drawn(chance):
+    language = chance.choice([ENGLISH] * 3 + [CHINESE])
+    return language, words(chance, language, chance.randint(6, 18))
 
 
 def joined(some):
@@ -80,12 +85,12 @@ class Exhaustive:
 async def prepare(stack, folder, size, others):
     chance, shelf = random.Random(6), e.Shelf("facts", "ann")
     journal = await stack.enter_async_context(open_journal(Path(folder, f"{size}-{others}.db"), STREAM_KINDS, ids.now))
-    owners = [shelf] * size + [e.Shelf("facts", f"u{number}") for number in range(others)] * 1000
-    chance.shuffle(owners)
-    drawn = [(owner, chance.choice([ENGLISH] * 3 + [CHINESE])) for owner in owners]
-    drawn = [(owner, language, words(chance, language, chance.randint(6, 18))) for owner, language in drawn]
-    await fill(memory := Memory(journal, ids.now), [(owner, joined(some)) for owner, _, some in drawn])
-    own = [(language, some) for owner, language, some in drawn if owner is shelf]
+    own, memories, theirs = [drawn(chance) for _ in range(size)], [], random.Random(7)
+    for _, some in own:
+        memories.append((shelf, joined(some)))
+        for _ in range(others // size):
+            memories.append((e.Shelf("facts", f"u{theirs.randrange(100)}"), joined(drawn(theirs)[1])))
+    await fill(memory := Memory(journal, ids.now), memories)
     queries = [
         joined(chance.sample(some, chance.randint(2, 4)) + words(chance, language, chance.randint(0, 2)))
         for language, some in chance.sample(own, QUERIES)

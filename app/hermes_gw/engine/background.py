@@ -110,6 +110,7 @@ class _Recall:
         self._outcome: Literal["ok", "slow", "failed"] = "ok"
         self._background = Background({}, (), model.counter.count(OPENING + CLOSING) + 2)
         self._changes = self._memory.shelves.changes
+        self._has_all = False
 
     @property
     def _shelves(self) -> list[Shelf]:
@@ -118,15 +119,13 @@ class _Recall:
     async def run(self, effects: Effects, stated: Sequence[str], is_new: bool) -> list[Entry]:
         services, job = self._services, self._job
         began, items, fresh = services.sessions.clock(), tuple[str, ...](), False
+        state, background = self._memory.settled.get(job.session.id, (None, None))
         try:
-            with job.live:
-                async with asyncio.timeout(self._memory.settings.timeout):
-                    if stated:
-                        # A wish is stored even if the turn cannot wait for it.
-                        services.background.add(task := asyncio.create_task(self._store(stated)))
-                        task.add_done_callback(services.background.discard)
-                        await asyncio.shield(task)
-                    items, fresh = await self._read(effects, is_new)
+            if not stated and state == self._state(effects):
+                self._background = background
+            else:
+                with job.live:
+                    items, fresh = await self._store_and_read(effects, stated, is_new)
         except Stopped:
             pass  # The turn's next wait raises it again, and by then what was spent here is on record.
         except TimeoutError:
@@ -134,7 +133,7 @@ class _Recall:
             services.log.warning("memory_slow", trace_id=job.turn.id)
         except Exception as error:  # noqa: BLE001 - no fault of memory may cost the answer
             self._failed(error)
-        if self._background.tokens:
+        if self._background.before or self._background.profile:
             self._prompter.background = self._current
         now, attempts = services.sessions.clock(), self._call.attempts if self._call else []
         if not is_new and self._outcome == "ok":
@@ -145,6 +144,29 @@ class _Recall:
             *call_entries(job.session, job.turn.id, job.turn.accepted.payer, "embedding", attempts, now),
             e.entry(event),
         ]
+
+    def _state(self, effects: Effects) -> object:
+        """While this stays the same, a background that holds all of a small memory needs no reading."""
+        shelves, session = self._memory.shelves, self._job.session
+        added = [shelves.stocked[shelf.kind].get(shelf.owner) for shelf in self._own]
+        reads = (effects.summaries, self._collections)
+        return added, reads, shelves.erasures, self._services.sessions.reversals, session.view.summarised
+
+    async def _store_and_read(
+        self, effects: Effects, stated: Sequence[str], is_new: bool
+    ) -> tuple[tuple[str, ...], bool]:
+        services, session = self._services, self._job.session
+        self._memory.settled.pop(session.id, None)
+        async with asyncio.timeout(self._memory.settings.timeout):
+            if stated:
+                # A wish is stored even if the turn cannot wait for it.
+                services.background.add(task := asyncio.create_task(self._store(stated)))
+                task.add_done_callback(services.background.discard)
+                await asyncio.shield(task)
+            state, added = self._state(effects), await self._read(effects, is_new)
+        if self._has_all and session.created.kind == "kept":
+            self._memory.settled.keep(session.id, (state, self._background))
+        return added
 
     def _failed(self, error: Exception) -> None:
         self._outcome = "failed"
@@ -206,6 +228,7 @@ class _Recall:
         found = await self._search(effects, facts, profile, present, opening=not before)
         room = limit - with_profile({here: wanted}, said).tokens
         wanted += _fitting([self._line(item) for item in found], room)
+        self._has_all &= len(wanted) + len(said) == len(profile) + len(found)
         new = [line for line in wanted if line.id not in known and line.id not in places]
         if not new:
             return (), False
@@ -223,8 +246,9 @@ class _Recall:
         summaries = memory.stocks(self._own[1:] if effects.summaries else ())
         documents = memory.stocks(self._collections if effects.knowledge else ())
         meaning = None
-        worth_a_call = documents or any(stock.items > SUMMARIES for stock in (*facts, *summaries)) or not opening
-        if (facts or summaries or documents) and worth_a_call and (model := embedding_model(memory, job.router)):
+        must_choose = documents or (facts and facts[0].items > FACTS) or (summaries and summaries[0].items > SUMMARIES)
+        self._has_all = not must_choose and not self._collections
+        if must_choose and (model := embedding_model(memory, job.router)):
             self._call = self._services.new_call(
                 EmbeddingCall, job.router, job.turn.accepted.payer, job.options.priority
             )
@@ -241,8 +265,12 @@ class _Recall:
                 ]
 
             more = 2 * limit + len(profile)
+            if not stocks:
+                return [], []
+            if stocks is not documents and stocks[0].items <= limit:  # All are taken, so there is nothing to choose.
+                return unseen(await memory.shelves.newest(stocks[0], limit), profile), []
             matches = unseen(await memory.search(stocks, query, more, meaning), profile)[:limit]
-            newest = await memory.shelves.newest(stocks[0], more) if stocks and fill and len(matches) < limit else []
+            newest = await memory.shelves.newest(stocks[0], more) if fill and len(matches) < limit else []
             return matches, unseen(newest, profile + matches)[: limit - len(matches)]
 
         fitting_facts, new_facts = await best(facts, FACTS, opening)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from hermes_gw.access.roles import MEMORY
 from hermes_gw.core import ids
-from hermes_gw.core.errors import Forbidden, GatewayError, NotFound, OverQuota, Unauthorized
+from hermes_gw.core.errors import Forbidden, GatewayError, NotFound, Unauthorized
 from hermes_gw.core.messages import Message
 from hermes_gw.core.recent import Recent
 from hermes_gw.engine.context import Job, Services
@@ -159,9 +159,7 @@ class Summaries:
             job = self._agents.job_for(session, turns[-1], LiveTurn(streaming=False))
         except (Unauthorized, Forbidden, NotFound):
             return None
-        if job.turn.accepted.degraded:
-            raise OverQuota("Its user is over a quota.")
-        return job if job.identity.may(MEMORY) else None
+        return job if job.identity.may(MEMORY) and not job.turn.accepted.degraded else None
 
     async def _write(self, job: Job, earlier: str, messages: list[Message]) -> str:
         router, among, sessions = job.router, job.agent.models, self._services.sessions

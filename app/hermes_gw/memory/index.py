@@ -19,7 +19,7 @@ from hermes_gw.memory.terms import emphasis, hashed, terms_of
 
 _QUERY_CHARACTERS = 2000
 _TERMS_ASKED, _TERMS_SCORED, _TERMS_COMBINED = 64, 24, 6
-_ROWS_PER_TERM, _ROWS_PER_COMBINATION = 100, 40
+_ROWS_PER_TERM, _ROWS_PER_COMBINATION = 200, 40
 # Terms are looked for together only as far back as the rarest of them has this many rows.
 _REACH = 3000
 CANDIDATES = 300

@@ -152,7 +152,7 @@ class Knowledge:
                 raise NotFound("There is no such document.")
             await self._shelves.drop(self._versions(collection, found[0][0]))
             if self._shelves.stock(shelf) is None:
-                self._shelves.stocked["knowledge"].discard(collection)
+                self._shelves.stocked["knowledge"].pop(collection, None)
 
     async def tidy(self) -> None:
         """Drop what a crash has left: documents that were never completed, and those that were superseded."""

@@ -124,7 +124,7 @@ class Personal:
             await self._shelves.drop([*earlier, item.id])
             if self._shelves.stock(shelf) is None:
                 await self._shelves.extend(shelf.stream, [Entry(e.Cleared(shelf))])
-                self._shelves.stocked[shelf.kind].discard(owner)
+                self._shelves.stocked[shelf.kind].pop(owner, None)
 
     async def forget_all(self, owner: str) -> None:
         await self._note_forgetting(owner, "")

@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from hermes_gw.core.ids import Clock
 from hermes_gw.core.journal import Journal, StreamKind
+from hermes_gw.core.recent import Recent
 from hermes_gw.memory import index
 from hermes_gw.memory.events import Shelf
 from hermes_gw.memory.knowledge import Knowledge, shelf_of
@@ -28,6 +30,8 @@ class Memory:
         self.on_summary_due: Callable[[str], None] = lambda session_id: None
         self.embed_not_before = 0.0
         """On the monotonic clock. Until then searches do without the embedding model, which has failed."""
+        self.settled: Recent[str, tuple[object, Any]] = Recent(4096)
+        """By session: a prompt's background that holds all there is to recall, after the state for which it does."""
         self._journal = journal
         self._clock = clock
         self.configure(MemorySettings())

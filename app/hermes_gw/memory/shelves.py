@@ -17,6 +17,8 @@ from hermes_gw.memory.tables import HOLDS, ROW_BITS, as_json
 
 # No vowels, so that an id spells nothing, and no letter that looks like a digit.
 _ALPHABET, _ID_LENGTH = "23456789bcdfghjkmnpqrstvwxz", 8
+# So many rows are read sooner than another thread would start on them.
+_FEW = 50
 _COLUMNS = "items.row, items.id, part, items.kind, at, user, session, version, message"
 _NAMED = """json_each(?) AS named CROSS JOIN items
     ON items.id = json_extract(named.value, '$[0]') AND part = json_extract(named.value, '$[1]')"""
@@ -53,8 +55,9 @@ def place_of(id: str) -> tuple[str, int]:
 class Shelves:
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
-        self.stocked: dict[e.ShelfKind, set[str]] = {kind: set() for kind in get_args(e.ShelfKind)}
-        """The owners who may have something on a shelf. A turn of anyone else reads nothing."""
+        self.stocked: dict[e.ShelfKind, dict[str, int]] = {kind: {} for kind in get_args(e.ShelfKind)}
+        """The owners who may have something on a shelf, with `changes` at its last addition. Others read nothing."""
+        self.erasures = 0
         self.changes = 0
         """Rises whenever an item may have ceased to hold, other than through a session."""
         self.on_growth: Callable[[Shelf, int], None] = lambda shelf, size: None
@@ -63,7 +66,7 @@ class Shelves:
 
     async def load(self) -> None:
         for kind, owner in await self.journal.query("SELECT kind, owner FROM shelves WHERE items"):
-            self.stocked[kind].add(owner)
+            self.stocked[kind][owner] = 0
 
     def lock(self, shelf: Shelf) -> asyncio.Lock:
         """For whatever decides on a change to the shelf and then makes it."""
@@ -88,7 +91,7 @@ class Shelves:
 
     async def begin(self, shelf: Shelf, entries: Sequence[Entry]) -> str:
         """Start a stream under a new id."""
-        self.stocked[shelf.kind].add(shelf.owner)
+        self.stocked[shelf.kind].setdefault(shelf.owner, 0)
         while True:
             id = "".join(_ALPHABET[byte % len(_ALPHABET)] for byte in random_bytes()[:_ID_LENGTH])
             try:
@@ -96,7 +99,7 @@ class Shelves:
             except VersionConflict:
                 continue
             finally:
-                self.changes += 1
+                self.stocked[shelf.kind][shelf.owner] = self.changes = self.changes + 1
             self.on_growth(shelf, sum(record.size for record in records))
             return id
 
@@ -109,6 +112,7 @@ class Shelves:
                 continue
             finally:
                 self.changes += 1
+                self.erasures += entries[0].event.erases
             return sum(record.size for record in records)
         return 0
 
@@ -122,7 +126,7 @@ class Shelves:
         async with self.lock(shelf):
             if self.journal.record(shelf.stream):
                 await self.extend(shelf.stream, [Entry(e.Cleared(shelf))])
-            self.stocked[shelf.kind].discard(shelf.owner)
+            self.stocked[shelf.kind].pop(shelf.owner, None)
         await self.finish_clearing(shelf)
 
     async def finish_clearing(self, shelf: Shelf | None = None) -> None:
@@ -135,12 +139,17 @@ class Shelves:
             f"SELECT {_COLUMNS} FROM items WHERE row BETWEEN ? AND ? AND {where} AND {HOLDS} ORDER BY row DESC LIMIT ?"
         )
         last = stock.last if before is None else min(stock.last, before - 1)
-        return await self._with_text(await self.journal.search(sql, (stock.first, last, limit)))
+        return await self._select(sql, (stock.first, last, limit), last - stock.first)
 
     async def at_rows(self, rows: Sequence[int], limit: int) -> list[Item]:
         """The first of these that hold."""
         sql = f"SELECT {_COLUMNS} FROM json_each(?) CROSS JOIN items ON row = value WHERE {HOLDS} LIMIT ?"
-        return await self._with_text(await self.journal.search(sql, (as_json(rows), limit))) if rows else []
+        return await self._select(sql, (as_json(rows), limit), len(rows)) if rows else []
+
+    async def _select(self, sql: str, parameters: Sequence[Any], among: int) -> list[Item]:
+        journal = self.journal
+        rows = journal.lookup(sql, parameters) if among < _FEW else await journal.search(sql, parameters)
+        return await self._with_text(rows)
 
     def _holding(self, ids: Iterable[str], shelves: Sequence[Shelf]) -> list[Any]:
         sql = f"""SELECT {_COLUMNS}, shelves.kind, owner FROM {_NAMED}

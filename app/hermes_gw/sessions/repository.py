@@ -10,7 +10,7 @@ from hermes_gw.core import ids
 from hermes_gw.core.errors import NotFound, TooLarge, VersionConflict
 from hermes_gw.core.identity import Identity
 from hermes_gw.core.journal import Entry, Journal, Record
-from hermes_gw.sessions.events import Erased, SessionEvent
+from hermes_gw.sessions.events import Erased, RolledBack, SessionEvent, StatusChanged
 from hermes_gw.sessions.session import Session
 from hermes_gw.sessions.settings import SessionSettings
 
@@ -18,6 +18,7 @@ from hermes_gw.sessions.settings import SessionSettings
 _WEIGHT_STEP = 16 * 1024
 # Sessions that would take more than half the cache are held apart: else they would empty it, or never be in it.
 _LARGE_SESSIONS = 2
+_REVERSALS = (RolledBack, StatusChanged)
 
 
 def _weight(session: Session) -> int:
@@ -39,6 +40,8 @@ class Sessions:
         """Told of a session and its version, if the next event would delete it for its age and at nobody's wish."""
         self.after_erasure: list[Callable[[], Awaitable[None]]] = []
         """These erase what was drawn from sessions that are erased. Every sweep calls them."""
+        self.reversals = 0
+        """Rises with each rollback and change of status, by which what was drawn from a session can come or go."""
         self._node = node
         self._live: WeakValueDictionary[str, Session] = WeakValueDictionary()
         self._hot: LRUCache[str, Session] = LRUCache(settings.cache, _weight)
@@ -119,6 +122,7 @@ class Sessions:
         step, size = session.weight // _WEIGHT_STEP if session.version else -1, 0
         for record in records:
             session.apply(record)
+            self.reversals += isinstance(record.event, _REVERSALS)
             size += record.size + getattr(record.event, "bytes", 0)
         if size and not session.erased:
             self.on_growth(session.created.user, size)
@@ -131,7 +135,7 @@ class Sessions:
     async def totals(self) -> tuple[int, int]:
         """Sessions that are kept, and turns that are open."""
         sql = """SELECT (SELECT count(*) FROM sessions WHERE kind = 'kept' AND status != 'deleted'),
-            (SELECT count(*) FROM turns WHERE open)"""
+            (SELECT count(*) FROM turns WHERE outcome IS NULL)"""
         sessions, turns = (await self.journal.query(sql))[0]
         return sessions, turns
 
@@ -163,6 +167,7 @@ class Sessions:
         if not session.behind:
             return
         records = await self.journal.read(session.stream, session.version)
+        self.reversals += any(isinstance(record.event, _REVERSALS) for record in records)
         erased = any(isinstance(record.event, Erased) for record in records)
         for record in records:
             if erased:
