@@ -40,11 +40,14 @@ async def test_each_role_reaches_its_own_routes_and_no_others(site, alice):
         return {path for (_, path), status in found.items() if status != 403} - for_any_key
 
     own = ("/api/chat", "/api/sessions", "/api/approvals", "/api/intent", "/api/memory", "/api/schedules", "/v1")
+    own += ("/api/feedback", "/api/usage", "/api/knowledge")
     chat = {path for _, path in OPERATIONS if path.startswith(own)}
     assert open_to(await statuses(alice)) == chat
-    watched = {"/metrics", "/api/admin/status", "/api/admin/channels"}
+    watched = {"/metrics", "/api/admin/status", "/api/admin/channels", "/api/admin/alerts", "/api/admin/alerts/rules"}
     assert open_to(await statuses(await site.user("watch", role="monitor"))) == watched
-    assert not {403, 500} & set((await statuses(site.admin)).values())
+    for_admin = await statuses(site.admin)
+    assert for_admin.pop(("POST", "/api/admin/sign-in-links")) == 403
+    assert not {403, 500} & set(for_admin.values())
 
 
 async def test_another_user_s_session_does_not_exist_even_for_an_admin_s_key(site, alice):

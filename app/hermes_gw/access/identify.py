@@ -1,11 +1,12 @@
-"""From a key, or an account on a chat platform, to an identity. This is the only place that makes one."""
+"""From a key, a JWT or an account on a chat platform, to an identity. This is the only place that makes one."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hermes_gw.access.accounts import Accounts
+from hermes_gw.access.accounts import Accounts, own_user
 from hermes_gw.access.events import KeyKind
 from hermes_gw.access.roles import ADMIN
 from hermes_gw.access.users import DEFAULT_ROLE, FIRST_ADMIN, User, Users, key_hash
@@ -13,10 +14,14 @@ from hermes_gw.core.errors import BadInput, Forbidden, NotFound, Unauthorized
 from hermes_gw.core.identity import EVERYTHING, Identity
 from hermes_gw.core.recent import Recent
 
+if TYPE_CHECKING:
+    from hermes_gw.access.jwts import Jwts
+
 OPERATOR = Identity(FIRST_ADMIN, ("admin",), frozenset({EVERYTHING}), key_id="socket", operator=True)
 """Whoever can open the admin socket."""
 
 MAX_NAME = 200
+JWT = "jwt"
 _ACCOUNT = "account/"
 _KEY = """SELECT name, coalesce(role, roles), keys.id, kind, user_header, expires_at, revoked, disabled
     FROM keys JOIN users ON users.id = user WHERE keys.{} = ?"""
@@ -32,6 +37,7 @@ class _Grant(Struct, frozen=True):
 class Identifier:
     def __init__(self, users: Users) -> None:
         self.accounts = Accounts(users)
+        self.jwts: Jwts | None = None
         self._users = users
         self._grants: Recent[str, _Grant] = Recent(20_000)
         self._as_of = users.changes
@@ -43,6 +49,8 @@ class Identifier:
 
         Without `header`, the route shows nothing of any one user, so a front end need name none.
         """
+        if self.jwts is not None and secret.count(".") == 2:
+            return await self._of_jwt(self.jwts, secret)
         if self._as_of != self._users.changes:
             self._grants, self._as_of = Recent(20_000), self._users.changes
         hash = key_hash(secret)
@@ -59,8 +67,23 @@ class Identifier:
             return self._behind(grant, await self._users.meet(f"{grant.identity.user}/{name}"))
         return replace(grant.identity, personal=False) if maybe_shared and grant.kind == "shared" else grant.identity
 
+    async def _of_jwt(self, jwts: "Jwts", token: str) -> Identity:
+        subject, claimed = await jwts.verify(token)
+        if not 0 < len(subject) <= MAX_NAME or not subject.isprintable():
+            raise Unauthorized(f"The token's user must be one line of at most {MAX_NAME} characters.")
+        person = await self._users.meet(own_user(JWT, subject))
+        return self._of_subject(person.name, [role for role in claimed if role in self._users.roles.all])
+
+    def _of_subject(self, name: str, claimed: list[str]) -> Identity:
+        """Roles that an admin has given count before those of the token."""
+        person = self._users.find(name)
+        if person is None or person.disabled or self.jwts is None:
+            raise Unauthorized("This user is disabled." if self.jwts else "Tokens are no longer accepted.")
+        roles = person.roles or tuple(claimed) or (self.jwts.settings.role,)
+        return self._identity(person.name, roles, " ".join((JWT, *claimed)))
+
     def of_user(self, name: str) -> Identity:
-        """For a job that the operator sets in a user's name."""
+        """With the user's own roles: after a password, or for a job that the operator sets in their name."""
         person = self._users.find(name)
         if person is None or person.disabled:
             raise Unauthorized("This user is disabled.") if person else NotFound(f"There is no user {name[:100]!r}.")
@@ -80,6 +103,8 @@ class Identifier:
             return OPERATOR
         if not key_id:
             return self.of_user(user)
+        if key_id.split()[0] == JWT:
+            return self._of_subject(user, key_id.split()[1:])
         if key_id.startswith(_ACCOUNT):
             identity = self.of_account(*key_id.split("/", 2)[1:])
             if identity.user != user:

@@ -48,7 +48,7 @@ def new_secret() -> str:
 
 def key_hash(secret: str) -> str:
     """A key is 192 random bits, so a fast hash is enough: there is nothing to guess from."""
-    return sha256(secret.encode()).hexdigest()
+    return sha256(secret.encode(errors="replace")).hexdigest()
 
 
 def _user(row: Sequence[Any]) -> User:

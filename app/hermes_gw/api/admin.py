@@ -1,22 +1,20 @@
-"""The routes of admins: users, keys, cost, traces and the configuration."""
+"""The routes of admins: users, keys and the configuration."""
 
-from datetime import date, datetime
+from datetime import datetime
 from typing import Annotated
 
 import msgspec
-from litestar import delete, get, patch, post
-from litestar.params import FromPath, FromQuery, QueryParameter
+from litestar import delete, get, patch, post, put
+from litestar.params import FromPath, QueryParameter
 from msgspec import Meta, Struct
 
-from hermes_gw.access.roles import ADMIN, REPLAY
-from hermes_gw.access.users import Key, User, new_secret
-from hermes_gw.api.requests import ApiRequest, Body, Cursor, Limit, Page, page, position
-from hermes_gw.core.errors import BadInput
-from hermes_gw.core.ids import DAY
+from hermes_gw.access.roles import ADMIN
+from hermes_gw.access.sign_ins import sign_in_url
+from hermes_gw.access.users import FIRST_ADMIN, Key, User, new_secret
+from hermes_gw.api.requests import ApiRequest, Body, Cursor, Limit, Page, page
+from hermes_gw.core.errors import BadInput, Conflict, Forbidden
 from hermes_gw.core.journal import Verdict
 from hermes_gw.core.units import Duration
-from hermes_gw.sessions import replay
-from hermes_gw.sessions.ledger import Grouping, Spend
 
 RoleNames = Annotated[tuple[str, ...], Meta(min_length=1, max_length=32)]
 OfUser = Annotated[str | None, QueryParameter(name="user")]
@@ -58,6 +56,19 @@ class UserChange(Body, frozen=True):
     name: str
     roles: RoleNames | None = None
     disabled: bool | None = None
+
+
+class Named(Body, frozen=True):
+    name: str = FIRST_ADMIN
+
+
+class NewPassword(Body, frozen=True):
+    name: str
+    password: str | None
+
+
+class Link(Struct):
+    url: str
 
 
 class Reloaded(Struct):
@@ -120,34 +131,26 @@ async def change_user(request: ApiRequest) -> User:
     return user
 
 
-@get("/api/admin/cost", permission=ADMIN)
-async def cost(
-    request: ApiRequest,
-    by: FromQuery[Grouping] = "user",
-    since: FromQuery[date | None] = None,
-    limit: Limit = 100,
-    cursor: Cursor = None,
-) -> Page[Spend]:
-    """Every model call, helper calls and failures included. Days are those of UTC."""
-    start = (since - date(1970, 1, 1)).days * DAY if since else 0
-    return page(await request.gateway.ledger.report(by, start, cursor or "", limit + 1), limit, lambda spend: spend.key)
+@put("/api/admin/users/password", permission=ADMIN, body=NewPassword)
+async def set_password(request: ApiRequest) -> Named:
+    """Set a user's password for the console, or with null remove it. Their sign-ins without a key end."""
+    asked = await request.read(NewPassword)
+    await request.gateway.sign_ins.set_password(asked.name, asked.password)
+    await request.audit("users.password", name=asked.name, removed=asked.password is None)
+    return Named(asked.name)
 
 
-@get("/api/admin/traces/{trace_id:str}", permission=ADMIN)
-async def trace(request: ApiRequest, trace_id: FromPath[str]) -> replay.Trace:
-    """A turn's steps with their times, usage and outcome, and why each model was chosen. It holds no text."""
-    return await replay.trace(request.gateway.journal, trace_id)
-
-
-@get("/api/admin/replay/sessions/{id:str}", permission=REPLAY)
-async def replay_session(
-    request: ApiRequest, id: FromPath[str], limit: Limit = 100, cursor: Cursor = None
-) -> Page[replay.ReplayedTurn]:
-    """Each turn of anyone's session, with every request as the model's server received it."""
-    skip = position(cursor)
-    turns = await replay.turns(request.gateway.journal, id, skip, limit + 1)
-    await request.audit("sessions.replay", session_id=id)
-    return page(turns, limit, lambda turn: skip + limit)
+@post("/api/admin/sign-in-links", permission=ADMIN, body=Named)
+async def sign_in_link(request: ApiRequest) -> Link:
+    """A link that signs a user in to the console once. Only the admin socket makes one: it opens their sessions."""
+    if not request.user.operator:
+        raise Forbidden("Only `hermes-gw console`, on the gateway's own machine, makes a link.")
+    if request.control.address is None:
+        raise Conflict("No gateway is running, so there is no console to sign in to.")
+    name = (await request.read(Named)).name
+    token = request.gateway.sign_ins.link(name)
+    await request.audit("sign_in.link", user=name)
+    return Link(sign_in_url(request.control.address, token))
 
 
 @post("/api/admin/reload", status_code=200, permission=ADMIN)
@@ -169,9 +172,8 @@ ROUTES = [
     list_users,
     create_user,
     change_user,
-    cost,
-    trace,
-    replay_session,
+    set_password,
+    sign_in_link,
     reload,
     verify,
 ]

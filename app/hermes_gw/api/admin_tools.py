@@ -10,7 +10,7 @@ from litestar.response import Stream
 from msgspec import Meta
 
 from hermes_gw.access.roles import ADMIN, AUDIT
-from hermes_gw.api.requests import ApiRequest, Body, Cursor, Limit, Page, page, position, shaped, site_of
+from hermes_gw.api.requests import ApiRequest, Body, Cursor, Limit, Page, page, position, shaped
 from hermes_gw.api.tools import ToolView, matches, shown
 from hermes_gw.core.errors import BadInput
 from hermes_gw.insight.audit import AuditEntry, AuditSum, Filter, Grouping, Kind
@@ -159,9 +159,7 @@ def _filter(request: ApiRequest) -> Filter:
 @get("/api/admin/audit", permission=AUDIT, query=AuditQuery)
 async def audit(request: ApiRequest, limit: Limit = 100, cursor: Cursor = None) -> Page[AuditEntry]:
     """Tool calls, refusals, approvals and admin actions, newest first."""
-    return page(
-        await site_of(request).audit.entries(_filter(request), cursor, limit + 1), limit, lambda entry: entry.id
-    )
+    return page(await request.insight.audit.entries(_filter(request), cursor, limit + 1), limit, lambda entry: entry.id)
 
 
 @get("/api/admin/audit/summary", permission=AUDIT, query=AuditQuery)
@@ -170,7 +168,7 @@ async def audit_summary(
 ) -> Page[AuditSum]:
     """Calls, failures and refusals, grouped."""
     return page(
-        await site_of(request).audit.summary(_filter(request), by, cursor or "", limit + 1), limit, lambda row: row.key
+        await request.insight.audit.summary(_filter(request), by, cursor or "", limit + 1), limit, lambda row: row.key
     )
 
 
@@ -179,7 +177,7 @@ async def audit_export(request: ApiRequest, format: FromQuery[Literal["csv", "js
     """All matching entries as a file. The CSV is safe to open in a spreadsheet."""
     headers = {"Content-Disposition": f'attachment; filename="audit.{format}"'}
     media_type = "text/csv" if format == "csv" else "application/jsonl"
-    return Stream(site_of(request).audit.export(_filter(request), format), media_type=media_type, headers=headers)
+    return Stream(request.insight.audit.export(_filter(request), format), media_type=media_type, headers=headers)
 
 
 ROUTES = [list_versions, register, remove, roll_out, roll_back, audit, audit_summary, audit_export]

@@ -6,7 +6,7 @@ import msgspec
 from litestar import Response, post
 
 from hermes_gw.access.roles import CHAT
-from hermes_gw.api.requests import ApiRequest, Json, header, shaped
+from hermes_gw.api.requests import ApiRequest, Json, header, shaped, traceparent
 from hermes_gw.api.turns import KEEP_ALIVE, Chat, event_stream, events, idempotency
 from hermes_gw.engine.results import TurnResult
 from hermes_gw.gateway.commands import Said
@@ -20,6 +20,8 @@ async def chat(request: ApiRequest) -> Response[TurnResult]:
     asked, identity = shaped(fields, Chat), request.user
     key = idempotency(header(request, "Idempotency-Key"), fields)
     inbound = asked.inbound(identity, "cli" if identity.operator else "api", key, bool(asked.stream))
+    if parent := traceparent(request):
+        inbound = msgspec.structs.replace(inbound, traceparent=parent)
     if identity.operator and asked.session_id:
         await request.own_session(asked.session_id)
     receipt = await request.gateway.commands.submit(inbound)

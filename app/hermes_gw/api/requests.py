@@ -1,6 +1,7 @@
 """What every route shares: the caller's identity, a body read within its limits, and pages."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,13 +14,14 @@ from litestar.params import QueryParameter
 from msgspec import Struct
 
 from hermes_gw.access.identify import OPERATOR
+from hermes_gw.access.sign_ins import COOKIE, CSRF_HEADER, check_csrf
 from hermes_gw.api.settings import ServerSettings
 from hermes_gw.core.errors import BadInput, GatewayError, TooLarge, Unauthorized
 from hermes_gw.core.identity import Identity
 from hermes_gw.core.nesting import MAX_DEPTH, nested_deeper
 from hermes_gw.core.units import in_words
 from hermes_gw.gateway.gateway import Gateway
-from hermes_gw.insight.audit import Audit
+from hermes_gw.insight.service import Insight
 from hermes_gw.sessions.session import Session
 
 T = TypeVar("T")
@@ -35,6 +37,7 @@ SAME_FOR_ALL = "same_for_all"
 MAX_VALUES = 200_000
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[{,'))
 _KEY_PROTOCOL = "bearer."
+_TRACEPARENT = re.compile(rb"(?!ff)[0-9a-f]{2}-((?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2})(?:-.*)?")
 
 
 class Control(Protocol):
@@ -57,7 +60,7 @@ class Control(Protocol):
 class Site:
     gateway: Gateway
     control: Control
-    audit: Audit
+    insight: Insight
 
 
 class Body(Struct, frozen=True, forbid_unknown_fields=True):
@@ -79,6 +82,13 @@ def header(connection: ASGIConnection[Any, Any, Any, Any], name: str) -> str | N
     return found
 
 
+def traceparent(connection: ASGIConnection[Any, Any, Any, Any]) -> str:
+    """The W3C trace context, in its version 00. As its standard says, one that is not valid is ignored."""
+    given = [value for key, value in connection.scope["headers"] if key == b"traceparent"]
+    found = _TRACEPARENT.fullmatch(given[0]) if len(given) == 1 else None
+    return f"00-{found[1].decode()}" if found else ""
+
+
 async def identify(connection: ASGIConnection[Any, Any, Any, Any]) -> Identity:
     if "operator" in connection.scope:
         return OPERATOR
@@ -88,6 +98,12 @@ async def identify(connection: ASGIConnection[Any, Any, Any, Any]) -> Identity:
         offered: Sequence[str] = connection.scope.get("subprotocols") or ()  # type: ignore[assignment]
         key = next((name.removeprefix(_KEY_PROTOCOL) for name in offered if name.startswith(_KEY_PROTOCOL)), "")
     if not key.strip():
+        # A WebSocket is not held to the same origin, so a cookie opens none.
+        if (method := connection.scope.get("method")) and (cookie := connection.cookies.get(COOKIE)):
+            identity = site_of(connection).gateway.sign_ins.identify(cookie)
+            if method not in ("GET", "HEAD"):
+                check_csrf(cookie, header(connection, CSRF_HEADER))
+            return identity
         raise Unauthorized("Send a key in the header `Authorization: Bearer KEY`.")
     route = connection.route_handler.opt
     headers = None if SAME_FOR_ALL in route else partial(header, connection)
@@ -150,6 +166,10 @@ class ApiRequest(Request[Identity, Any, Any]):
     @property
     def gateway(self) -> Gateway:
         return site_of(self).gateway
+
+    @property
+    def insight(self) -> Insight:
+        return site_of(self).insight
 
     @property
     def control(self) -> Control:

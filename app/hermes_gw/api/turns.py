@@ -99,7 +99,7 @@ def idempotency(key: str | None, request: dict[str, Any], *context: str | None) 
 
 
 def accepted(receipt: Receipt | Said) -> dict[str, Any]:
-    trace_id = receipt.turn.id if isinstance(receipt, Receipt) else None
+    trace_id = receipt.turn.trace_id if isinstance(receipt, Receipt) else None
     return {"type": "accepted", "session_id": receipt.session and receipt.session.id, "trace_id": trace_id}
 
 

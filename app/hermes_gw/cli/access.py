@@ -1,5 +1,7 @@
 """`hermes-gw keys` and `hermes-gw users`."""
 
+import sys
+
 import rich_click as click
 
 from hermes_gw.cli.client import admin, route
@@ -110,4 +112,30 @@ def enable(place: Place, name: str) -> None:
     _change(place, name, disabled=False)
 
 
-COMMANDS = [keys, users]
+@users.command()
+@click.argument("name")
+@click.option("--remove", is_flag=True, help="Take the password away.")
+@common
+def password(place: Place, name: str, remove: bool) -> None:
+    """Set a user's password for the console. It is asked for, or read from standard input."""
+    if remove:
+        typed = None
+    elif sys.stdin.isatty():
+        typed = click.prompt("Password", hide_input=True, confirmation_prompt=True, err=True)
+    else:
+        typed = sys.stdin.readline().rstrip("\r\n")
+    with admin(place) as client:
+        client.call("PUT", route("admin", "users", "password"), {"name": name, "password": typed})
+    click.echo("Removed it." if remove else "Set it.")
+
+
+@click.command()
+@click.option("--user", default="admin", metavar="NAME", show_default=True)
+@common
+def console(place: Place, user: str) -> None:
+    """Print a link that signs in to the web console once, within 15 minutes."""
+    with admin(place) as client:
+        click.echo(client.call("POST", route("admin", "sign-in-links"), {"name": user})["url"])
+
+
+COMMANDS = [keys, users, console]

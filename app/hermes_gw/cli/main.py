@@ -2,7 +2,7 @@
 
 import rich_click as click
 
-from hermes_gw.cli import access, channels, intent, knowledge, memory, operate, schedules, tools
+from hermes_gw.cli import access, channels, insight, intent, knowledge, memory, operate, schedules, tools
 from hermes_gw.cli.chat import chat
 from hermes_gw.cli.sessions import sessions
 from hermes_gw.cli.tokens import tokens
@@ -14,6 +14,7 @@ from hermes_gw.cli.tokens import tokens
         chat,
         *access.COMMANDS,
         *channels.COMMANDS,
+        *insight.COMMANDS,
         *schedules.COMMANDS,
         sessions,
         *tools.COMMANDS,

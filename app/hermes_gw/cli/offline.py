@@ -18,9 +18,9 @@ from hermes_gw.api.server import listen_privately, serving
 from hermes_gw.cli.options import ADMIN_SOCKET, Place
 from hermes_gw.cli.settings import Configuration, load
 from hermes_gw.cli.wiring import Surroundings, assemble
+from hermes_gw.insight.settings import ObservabilitySettings
 from hermes_gw.store.directory import locked
 from hermes_gw.telemetry.log import Log
-from hermes_gw.telemetry.settings import ObservabilitySettings
 
 _QUIET = ObservabilitySettings(log_level="error")
 
@@ -41,7 +41,7 @@ def own_gateway(place: Place, *, chats: bool) -> Iterator[Path]:
             if chats:  # A new turn waits behind the unfinished ones of its session.
                 await assembly.gateway.lanes.recover()
             listener = stack.enter_context(listen_privately(folder / ADMIN_SOCKET))
-            app = applications(Site(assembly.gateway, assembly, assembly.audit))[1]
+            app = applications(Site(assembly.gateway, assembly, assembly.insight))[1]
             await stack.enter_async_context(serving(app, listener, configuration.server))
             ready.set_result(folder / ADMIN_SOCKET)
             await asyncio.wrap_future(finished)

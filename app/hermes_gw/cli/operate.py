@@ -11,7 +11,7 @@ import rich_click as click
 
 from hermes_gw.cli.client import admin, route, running_gateway
 from hermes_gw.cli.options import Place, common, json_flag
-from hermes_gw.cli.output import Columns, cell, dollars, print_json, print_listing, print_table
+from hermes_gw.cli.output import Columns, cell, print_json, print_table
 from hermes_gw.core.errors import GatewayError
 
 
@@ -125,19 +125,4 @@ def verify(place: Place, as_json: bool) -> None:
         raise GatewayError("The store is damaged.")
 
 
-@click.command()
-@click.option("--by", type=click.Choice(["user", "model", "agent", "channel", "purpose", "day"]), default="user")
-@click.option("--since", metavar="YYYY-MM-DD", help="The first day to count, in UTC.")
-@json_flag
-@common
-def cost(place: Place, by: str, since: str | None, as_json: bool) -> None:
-    """Show tokens and cost."""
-    with admin(place) as client:
-        items = client.items(route("admin", "cost"), by=by, since=since)
-    rows = items if as_json else [item | item["usage"] for item in items]
-    figures = {name: name for name in ("turns", "input", "cached_input", "cache_write", "output")}
-    columns: Columns = {by: "key", **figures, "cost": lambda item: dollars(item["cost_usd"])}
-    print_listing(rows, columns, as_json, "No model has been called.")
-
-
-COMMANDS = [serve, init, check, status, reload, verify, cost]
+COMMANDS = [serve, init, check, status, reload, verify]

@@ -44,7 +44,7 @@ async def running(surroundings: Surroundings) -> AsyncIterator[Assembly]:
         await assembly.start_work()
         assembly.tls = load_certificate(configuration.server.tls) if configuration.server.tls else None
         assembly.address = url_of(listener, assembly.tls is not None)
-        public, private = applications(Site(assembly.gateway, assembly, assembly.audit))
+        public, private = applications(Site(assembly.gateway, assembly, assembly.insight))
         admin = stack.enter_context(listen_privately(data_dir / ADMIN_SOCKET))
         stack.callback((data_dir / ADMIN_SOCKET).unlink, missing_ok=True)
         await stack.enter_async_context(serving(private, admin, configuration.server))

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from hermes_gw.access.identify import JWT
 from hermes_gw.access.roles import BUILT_IN, RoleSettings, with_built_in_rights
+from hermes_gw.access.settings import AuthSettings
 from hermes_gw.api.settings import ServerSettings
 from hermes_gw.channels.table import AnyChannel
 from hermes_gw.cli.options import Place
@@ -19,12 +21,13 @@ from hermes_gw.engine.intent.settings import IntentSettings
 from hermes_gw.engine.settings import DEFAULT_AGENT, AgentSettings, TurnSettings
 from hermes_gw.gateway.schedules.settings import ScheduleSettings
 from hermes_gw.gateway.settings import QuotaSettings, with_inherited_limits
+from hermes_gw.insight.alerts.settings import AlertSettings, ToChannel
+from hermes_gw.insight.settings import ObservabilitySettings
 from hermes_gw.memory.settings import MemorySettings
 from hermes_gw.models.settings import AUTO, FIRST_SERVED, HINTS, ModelSettings, RoutingSettings
 from hermes_gw.outbound.settings import OutboundSettings
 from hermes_gw.sandbox.settings import SandboxSettings
 from hermes_gw.sessions.settings import SessionSettings
-from hermes_gw.telemetry.settings import ObservabilitySettings
 from hermes_gw.tools.custom.settings import CustomTool, Workflow
 from hermes_gw.tools.mcp.settings import McpServerSettings, check_ids
 from hermes_gw.tools.settings import ToolsSettings
@@ -40,6 +43,7 @@ class Configuration(Settings, frozen=True):
     turn: TurnSettings = TurnSettings()
     session: SessionSettings = SessionSettings()
     quota: QuotaSettings = QuotaSettings()
+    auth: AuthSettings = AuthSettings()
     roles: dict[Name, RoleSettings] = {}
     channels: tuple[AnyChannel, ...] = ()
     tools: ToolsSettings = ToolsSettings()
@@ -48,6 +52,7 @@ class Configuration(Settings, frozen=True):
     intent: IntentSettings = IntentSettings()
     memory: MemorySettings = MemorySettings()
     schedules: ScheduleSettings = ScheduleSettings()
+    alerts: AlertSettings = AlertSettings()
     sandbox: SandboxSettings = SandboxSettings()
     private_files: tuple[str, ...] = ()
     outbound: OutboundSettings = OutboundSettings()
@@ -78,6 +83,8 @@ class Configuration(Settings, frozen=True):
         for name, effects in self.intent.intents.items():
             if effects.plan:
                 _refer(effects.plan, workflows, f"the `plan` of intent `{name}`")
+        if self.auth.jwt is not None:
+            _refer(self.auth.jwt.role, {*BUILT_IN, *self.roles}, "`auth.jwt.role`")
         self._check_channels()
         for name in self.quota.agents:
             _refer(name, {agent.name for agent in self.agents}, "`quota.agents`")
@@ -85,7 +92,7 @@ class Configuration(Settings, frozen=True):
 
     def _check_channels(self) -> None:
         own = {channel.name for channel in self.channels}
-        for name, count in Counter([*_CHANNELS, *(channel.name.lower() for channel in self.channels)]).items():
+        for name, count in Counter([*_CHANNELS, JWT, *(channel.name.lower() for channel in self.channels)]).items():
             if count > 1:
                 raise ValueError(f"`{name}` is the name of two channels, or of one that is built in")
         for channel in self.channels:
@@ -94,6 +101,9 @@ class Configuration(Settings, frozen=True):
                 _refer(channel.agent, {agent.name for agent in self.agents}, f"the `agent` of channel `{channel.name}`")
             if channel.fallback is not None:
                 _refer(channel.fallback, own - {channel.name}, f"the `fallback` of channel `{channel.name}`")
+        for target in self.alerts.notify:
+            if isinstance(target, ToChannel):
+                _refer(target.channel, own, "`alerts.notify`")
         for name in self.quota.channels:
             _refer(name, _CHANNELS | own, "`quota.channels`")
 
@@ -133,6 +143,7 @@ def load(place: Place, environment: Mapping[str, str], flags: Flags = Flags()) -
         tree["models"] = [model, *others]
     configuration = convert(tree, Configuration, str(place.config) if has_file else "The options")
     private += (place.config.parent / name for name in configuration.private_files)
+    private += [Path(log_file)] if (log_file := configuration.observability.log_file) else []
     private += [Path(configuration.server.tls.key)] if configuration.server.tls else []
     private += (Path(key) for mcp in configuration.mcp_servers if (key := mcp.key or mcp.certificate))
     return replace(configuration, private_files=tuple(map(str, private)))
@@ -175,6 +186,7 @@ def _anchor_paths(tree: dict[str, Any], folder: Path) -> None:
     server, models = tree.get("server"), tree.get("models")
     anchor(server.get("tls") if isinstance(server, dict) else None, "certificate", "key")
     anchor(tree.get("outbound"), "ca_file")
+    anchor(tree.get("observability"), "log_file")
     for model in models if isinstance(models, list) else ():
         anchor(model, "path")
         anchor(model, "server", "vocabulary", bare_names_too=False)

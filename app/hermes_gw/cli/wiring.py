@@ -1,21 +1,23 @@
 """Builds and closes every part. This is the only place that picks implementations."""
 
 import asyncio
+import os
 import ssl
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
-from hermes_gw.access import accounts, actions, pairing
+from hermes_gw.access import accounts, actions, pairing, sign_ins
 from hermes_gw.access import events as access_events
 from hermes_gw.access.roles import Roles
 from hermes_gw.access.users import FIRST_ADMIN, new_secret
 from hermes_gw.api.server import load_certificate
 from hermes_gw.cli.settings import Configuration
 from hermes_gw.cli.tool_wiring import plan_tools
+from hermes_gw.cli.watching import watch
 from hermes_gw.config.reader import secrets_in
 from hermes_gw.core import ids
 from hermes_gw.core.errors import ConfigError
@@ -26,7 +28,8 @@ from hermes_gw.gateway.channels import events as channel_events
 from hermes_gw.gateway.gateway import Gateway
 from hermes_gw.gateway.memory import SESSION_PROJECTIONS
 from hermes_gw.gateway.schedules import jobs
-from hermes_gw.insight.audit import AUDIT, Audit
+from hermes_gw.insight.alerts import history
+from hermes_gw.insight.audit import AUDIT
 from hermes_gw.memory import service as memory
 from hermes_gw.models.catalog import Catalog
 from hermes_gw.models.local.server import LocalServer
@@ -36,15 +39,19 @@ from hermes_gw.outbound.client import Client, Routes
 from hermes_gw.outbound.settings import OutboundSettings
 from hermes_gw.sandbox.service import LocalSandbox
 from hermes_gw.sessions import events as session_events
-from hermes_gw.sessions.tables import SESSIONS, SPEND
+from hermes_gw.sessions.spend import SPEND
+from hermes_gw.sessions.tables import SESSIONS
 from hermes_gw.store.directory import DATABASE, write_private
 from hermes_gw.store.journal import open_journal
 from hermes_gw.store.workspaces import Disk
-from hermes_gw.telemetry.log import Log
+from hermes_gw.telemetry.log import Log, LogFile
 from hermes_gw.tools import events as tool_events
 from hermes_gw.tools.contract import Tool
 from hermes_gw.tools.mcp.routes import routes_to
 from hermes_gw.tools.mcp.servers import Servers
+
+if TYPE_CHECKING:
+    from hermes_gw.access.jwts import Jwts
 
 STREAM_KINDS = (
     StreamKind(session_events.PREFIX, session_events.SessionEvent, (SESSIONS, SPEND, AUDIT, *SESSION_PROJECTIONS)),
@@ -54,7 +61,9 @@ STREAM_KINDS = (
     *claims.STREAMS,
     accounts.STREAMS,
     pairing.STREAMS,
+    *sign_ins.STREAMS,
     jobs.STREAMS,
+    history.STREAMS,
     *channel_events.STREAMS,
     *finder.STREAMS,
     *memory.STREAMS,
@@ -67,12 +76,26 @@ def _private(configuration: Configuration) -> list[Path]:
     return [Path(name) for name in configuration.private_files]
 
 
+def _jwts(configuration: Configuration, client: Client) -> "Jwts | None":
+    if configuration.auth.jwt is None:
+        return None
+    from hermes_gw.access.jwts import Jwts
+
+    return Jwts(configuration.auth.jwt, client)
+
+
+def _writable(path: Path) -> bool:
+    return not path.is_dir() and os.access(path.parent, os.W_OK) and (not path.exists() or os.access(path, os.W_OK))
+
+
 async def check(
     configuration: Configuration, data_dir: Path, environment: Mapping[str, str], log: Log, tools: Sequence[Tool] = ()
 ) -> None:
     """Build all that can fail, with every file that the configuration names, and start nothing."""
     if configuration.server.tls:
         load_certificate(configuration.server.tls)
+    if (path := configuration.observability.log_file) and not _writable(Path(path)):
+        raise ConfigError(f"observability.log_file {path} cannot be written. Its folder must exist.")
     for model in configuration.models:
         counter_of(model)
         if model.provider == "local":
@@ -82,6 +105,7 @@ async def check(
             routes_to(server, configuration.outbound, environment)
     client = Client(Routes(configuration.outbound, environment))
     try:
+        _jwts(configuration, client)
         plan_tools(configuration, LocalSandbox(configuration.sandbox, data_dir, (), environment, log), client, tools)
     finally:
         await client.close()
@@ -106,7 +130,7 @@ class Assembly:
         self.gateway = gateway
         self.sandbox = sandbox
         self.mcp = Servers(gateway.toolbox.registry, sandbox, surroundings.environment, gateway.log)
-        self.audit = Audit(gateway.journal, gateway.actions, surroundings.clock())
+        self.insight = watch(gateway, client, surroundings.data_dir)
         self.address: str | None = None
         self.started_at = ids.now()
         self.tls: ssl.SSLContext | None = None
@@ -124,6 +148,7 @@ class Assembly:
         router = gateway.catalog.plan(configuration.models, configuration.routing)
         tools = plan_tools(configuration, self.sandbox, self._client, [*gateway.tools, *self._surroundings.tools])
         gateway.toolbox.registry.check(tools.custom)
+        jwts = _jwts(configuration, self._client)
         channels = gateway.channels.plan(configuration.channels)
         if self.tls is not None and configuration.server.tls:
             load_certificate(configuration.server.tls, self.tls)
@@ -139,6 +164,7 @@ class Assembly:
         gateway.toolbox.registry.starting = self._tools_ready if configuration.mcp_servers else None
         self.mcp.configure(configuration.mcp_servers, configuration.outbound, shield)
         gateway.users.configure(Roles(configuration.roles))
+        gateway.identifier.jwts, gateway.sign_ins.settings = jwts, configuration.auth
         gateway.sessions.configure(configuration.session)
         gateway.intents.configure(configuration.intent)
         gateway.keeper.configure(configuration.memory)
@@ -147,6 +173,7 @@ class Assembly:
         gateway.channels.adopt(channels, configuration.channels)
         gateway.housekeeping.settings_changed()
         gateway.log.set_level(configuration.observability.log_level)
+        self.insight.configure(configuration.observability, configuration.alerts)
         self.server = configuration.server
         self.public_metrics = configuration.observability.public_metrics
 
@@ -166,6 +193,7 @@ class Assembly:
         configuration, log = around.read(), around.log
         await check(configuration, around.data_dir, around.environment, log, around.tools)
         self.apply(configuration)
+        self._open_log()
         self.server = replace(self.server, listen=old.listen, tls=self.server.tls if self.tls else None)
         self.gateway.catalog.warm_up()
         self.sandbox.warm_up()
@@ -176,6 +204,15 @@ class Assembly:
         pending = [name for name, differs in changed.items() if differs]
         log.write("warning" if pending else "info", "reloaded", {"needs_restart": pending})
         return pending
+
+    def _open_log(self) -> None:
+        """Only a gateway that serves does: a command's own process must not rotate its file."""
+        settings = self.insight.settings
+        try:
+            path = settings.log_file
+            self.gateway.log.set_file(LogFile(path, settings.log_max_size, settings.log_keep) if path else None)
+        except OSError as error:
+            self.gateway.log.error("log_file_failed", cause=error.strerror)
 
     def notes(self) -> dict[str, str]:
         broken = {f"tool {name}": f"off: {cause}" for name, cause in self.gateway.toolbox.registry.broken.items()}
@@ -191,7 +228,7 @@ class Assembly:
 
     async def _expire_audit(self) -> None:
         if retention := self.gateway.toolbox.registry.settings.audit_retention:
-            await self.audit.expire(self._surroundings.clock() - retention.ms)
+            await self.insight.audit.expire(self._surroundings.clock() - retention.ms)
 
     async def ensure_admin_key(self) -> None:
         """The file comes first: after a crash between the two steps there is still no key, and both are done again."""
@@ -203,6 +240,9 @@ class Assembly:
     async def start_work(self) -> None:
         """What a gateway does unasked. A command's own process does none of it."""
         gateway = self.gateway
+        self._open_log()
+        await self.insight.alerts.load()
+        self.insight.start()
         gateway.catalog.warm_up()
         self.sandbox.warm_up()
         self.mcp.start()
@@ -225,6 +265,7 @@ class Assembly:
         if unfinished := await gateway.lanes.drain(seconds, gateway.direct.running):
             gateway.log.warning("left_for_next_start", turns=unfinished)
         await gateway.channels.close(min(seconds, _LAST_POSTS_SECONDS))
+        await self.insight.close()
 
 
 @asynccontextmanager

@@ -46,6 +46,11 @@ def moment(at: int) -> datetime:
     return datetime.fromtimestamp(at / 1000, UTC)
 
 
+def milliseconds(when: datetime) -> int:
+    """A time with no zone is UTC."""
+    return round((when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp() * 1000)
+
+
 def channel_code(channel: str) -> int:
     return zlib.crc32(channel.encode()) & 0xFF
 

@@ -171,8 +171,10 @@ class Gate:
             if wait := tool.take_rate():
                 raise Refused("rate_limited", f"The tool's rate limit is reached for another {wait:.0f} s.", wait)
             request.started, request.began = session.version + 1, time.monotonic()
+            turn, name = session.turns.get(request.trace_id), tool.spec.name
+            again = turn is not None and name in turn.tools_used
             event = e.ToolStarted(
-                request.trace_id, request.payer, tool.spec.name, request.call, tool.definition.version, request.source
+                request.trace_id, request.payer, name, request.call, tool.definition.version, request.source, again
             )
             return [e.entry(event, e.Output(arguments=self._audited(request.arguments, _AUDITED_ARGUMENTS)))]
 

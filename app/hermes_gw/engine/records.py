@@ -3,8 +3,10 @@
 import time
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from hermes_gw.core.journal import Entry, Piece
-from hermes_gw.core.messages import Message
+from hermes_gw.core.messages import Message, Usage
 from hermes_gw.models.calls import Attempt
 from hermes_gw.sessions import events as e
 from hermes_gw.sessions.prompts import record_prompt
@@ -21,6 +23,7 @@ def call_entries(
     *,
     message: Message | None = None,
     operators: Sequence[int] = (),
+    step: int = 0,
 ) -> list[Entry]:
     """Call it under the session's lock. `message` is what the last attempt adds to the transcript.
 
@@ -54,6 +57,28 @@ def call_entries(
             None if exchange.first_token is None else round(exchange.first_token * 1000),
             attempt.reason,
             attempt.reasoning_dropped,
+            int(attempt.waited * 1000),
+            _saved(attempt),
+            _carried(attempt),
+            step,
         )
         entries.append(e.entry(event, e.Call(prompt, kept, unused, attempt.error), pieces))
     return entries
+
+
+def _saved(attempt: Attempt) -> float:
+    usage = attempt.usage
+    if attempt.cost is None or usage.prompt == usage.input:
+        return 0
+    return (attempt.model.tariff.cost(Usage(input=usage.prompt, output=usage.output)) or 0) - attempt.cost
+
+
+def _carried(attempt: Attempt) -> dict[str, tuple[int, float | None]]:
+    """A request that was refused outright carried nothing that was paid for."""
+    if not attempt.carried or not attempt.usage.prompt:
+        return {}
+    prompt = attempt.model.tariff.cost(replace(attempt.usage, output=0))
+    return {
+        tool: (tokens, None if prompt is None else prompt * min(1, tokens / attempt.usage.prompt))
+        for tool, tokens in attempt.carried.items()
+    }

@@ -41,7 +41,9 @@ def result_of(session: Session, turn: Turn) -> TurnResult:
     assert ended is not None
     if ended.outcome == "failed":
         error = restored(ended.status, ended.code or "", turn.ending.error or "", ended.retry_after)
-        error.about = {"trace_id": turn.id} | ({"session_id": session.id} if session.created.kind == "kept" else {})
+        error.about = {"trace_id": turn.trace_id} | (
+            {"session_id": session.id} if session.created.kind == "kept" else {}
+        )
         raise error
     answer = answer_of(turn)
     return TurnResult(
@@ -53,7 +55,7 @@ def result_of(session: Session, turn: Turn) -> TurnResult:
         turn.usage,
         turn.estimated,
         turn.cost_usd,
-        turn.id,
+        turn.trace_id,
         ended.outcome,
         answer.finish if answer else "stopped",
         notices,

@@ -30,7 +30,10 @@ class SideCalls:
         trace_id: str,
         payer: e.Payer,
         priority: Priority = "normal",
+        *,
+        step: int = 0,
     ) -> None:
+        self._step = step
         self.router = router
         self._services = services
         self._session = session
@@ -45,7 +48,9 @@ class SideCalls:
         call = services.new_call(kind, self.router, payer, self._priority)
 
         def record() -> list[Entry]:
-            return call_entries(session, self._trace_id, payer, purpose, call.attempts, services.sessions.clock())
+            return call_entries(
+                session, self._trace_id, payer, purpose, call.attempts, services.sessions.clock(), step=self._step
+            )
 
         try:
             yield call

@@ -146,6 +146,9 @@ class _ModelCall:
             answer = await toolbox.approvals.ask(
                 job.session, job.turn, job.live, request.call, tool, patience.ms, arguments
             )
+        self._steps.services.metrics.count(
+            "approvals", "approved" if answer.approved else "declined" if answer.by else "expired"
+        )
         if not answer.approved:
             raise Refused(
                 "unapproved", "The user declined this call." if answer.by else f"Nobody approved it in {patience}."

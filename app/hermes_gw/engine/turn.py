@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache
 
 from hermes_gw.core.errors import GatewayError, TooLarge
 from hermes_gw.core.journal import Entry
-from hermes_gw.core.messages import File, Finish, Image, Message, Part, Text
+from hermes_gw.core.messages import File, Finish, Image, Message, Part, Text, ToolResult
 from hermes_gw.core.units import Duration
 from hermes_gw.engine.background import recall
 from hermes_gw.engine.compression import Compressor
@@ -121,6 +122,8 @@ class TurnRun:
         model = route.chain[0]
         if (asked := self._understood.asked) and job.agent.memory and not turn.accepted.degraded:
             self._recalled = await recall(self._services, job, self._prompter, asked, self._understood.effects, model)
+            if self._recalled and isinstance(event := self._recalled[-1].event, e.Recalled):
+                self._services.metrics.count("recalls", event.outcome)
         if job.session.created.kind == "kept":
             self._compressor = Compressor(self._services, job, self._scratch, self._prompter, route)
         if self._understood.effects.plan and turn.answer is None:
@@ -245,7 +248,16 @@ class TurnRun:
             for part in message.parts:
                 if isinstance(part, Image | File) and not self._can_take(model, part):
                     self._tell(_BLIND if isinstance(part, Image) else f"The model cannot read the file {part.name}.")
-        return self._prompter.build(model)
+        sized, session = self._prompter.build(model), self._job.session
+        if not (session.calls_of or session.has_copies):
+            return sized
+        carried: Counter[str] = Counter()
+        ours = session.calls_of.keys() | self._prompter.offer.names
+        for message in sized.request.messages:
+            # Only the gateway's own tools: any other name is a model's or a client's word, which no header may hold.
+            if message.role == "tool" and isinstance(result := message.parts[0], ToolResult) and result.name in ours:
+                carried[result.name] += message.tokens
+        return Sized(sized.request, sized.counted, carried)
 
     def _can_take(self, model: Model, part: Image | File) -> bool:
         if isinstance(part, File) and part.media_type != "application/pdf":

@@ -35,7 +35,7 @@ class Admission:
         """Per session: its calls that wait for a person."""
         self.open_turns = 0
         self.queued = 0
-        self._shedding = False
+        self.shedding = False
         self._active: dict[tuple[str, str], dict[str, int]] = {}
         """Per user, channel and agent: the open turns of each session."""
         self._queued: Counter[str] = Counter()
@@ -95,8 +95,8 @@ class Admission:
                 del turns[session_id]
                 if not turns:
                     del self._active[scope]
-        if self._shedding and self._load <= self.caps.settings.backpressure.low:
-            self._shedding = False
+        if self.shedding and self._load <= self.caps.settings.backpressure.low:
+            self.shedding = False
         if self.queued:
             self._left.set()
             self._left.clear()
@@ -118,11 +118,11 @@ class Admission:
     def _shed(self, priority: Priority) -> None:
         """Low priority is shed from the low watermark; normal from the high one, until the load is low again."""
         marks, load = self.caps.settings.backpressure, self._load
-        self._shedding = load >= marks.high or (self._shedding and load > marks.low)
+        self.shedding = load >= marks.high or (self.shedding and load > marks.low)
         if priority == "low":
-            shed = self._shedding or load >= marks.low
+            shed = self.shedding or load >= marks.low
         else:
-            shed = self._shedding if priority == "normal" else load >= marks.high * _HEADROOM[priority]
+            shed = self.shedding if priority == "normal" else load >= marks.high * _HEADROOM[priority]
         if shed:
             raise Unavailable("The gateway is overloaded. Try again shortly.", code="overloaded", retry_after=2)
 

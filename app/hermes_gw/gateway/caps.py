@@ -8,7 +8,7 @@ from hermes_gw.core.ids import DAY, HOUR, Clock, moment
 from hermes_gw.core.recent import Recent
 from hermes_gw.gateway.settings import GroupQuota, QuotaSettings, UserQuota
 from hermes_gw.sessions.events import Payer
-from hermes_gw.sessions.ledger import TOKENS, Ledger
+from hermes_gw.sessions.ledger import Ledger
 from hermes_gw.sessions.session import Session
 
 # Growth is added up as it happens; what erasure gives back shows when the sum is read again, which is this seldom.
@@ -78,7 +78,7 @@ class Caps:
 
     def over_tokens(self, user: str) -> OverQuota | None:
         cap = self.of_user(user).max_tokens_per_hour
-        if cap is None or self._ledger.of_user(user, TOKENS, now := self._clock()) < cap:
+        if cap is None or self._ledger.tokens_of_hour(user, now := self._clock()) < cap:
             return None
         return OverQuota(f"Your quota of {cap:,} tokens an hour is used up.", retry_after=_left(now, HOUR))
 

@@ -83,6 +83,7 @@ class Commands:
         gateway, identity = self._gateway, inbound.identity
         identity.require(CHAT)
         session = await gateway.placement.session_of(identity, inbound.session_id) if inbound.session_id else None
+        gateway.metrics.count("commands", command.name)
         run = _Run(gateway, inbound, session, command.argument)
         if command.name not in (*URGENT, "help"):
             await gateway.admission.admit_edit(identity.user)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from hermes_gw.access.actions import Actions
 from hermes_gw.access.identify import Identifier
 from hermes_gw.access.roles import Roles
+from hermes_gw.access.sign_ins import SignIns
 from hermes_gw.access.users import Users
 from hermes_gw.core.errors import Conflict
 from hermes_gw.core.ids import Clock
@@ -67,6 +68,7 @@ class Gateway:
         )
         self.keeper = MemoryKeeper(self.services, catalog, self.agents, self.admission)
         self.actions = Actions(journal, clock)
+        self.sign_ins = SignIns(self.users, self.identifier, self.actions)
         self.toolbox = Toolbox(self.services, self.users, self.identifier, self.actions, disk)
         self.direct = DirectCalls(self.services, self.toolbox, self.admission, self.actions, self.agents, catalog)
         self.lanes = Lanes(self.services, self.toolbox, self.admission, self.outbox, self.agents.job_for)
@@ -79,7 +81,7 @@ class Gateway:
         self.schedules = Schedules(self)
         self.tools = [*self.keeper.tools, schedule_tool(self.schedules, self.sessions)]
         """The built-in tools that work on the gateway itself."""
-        self.housekeeping.chores += self.keeper.chore, self.channels.chore, self.schedules.chore
+        self.housekeeping.chores += self.keeper.chore, self.channels.chore, self.schedules.chore, self.sign_ins.chore
         self._wrote_at = 0.0
         for name, meaning, read in (
             ("hermes_turns_running", "Turns under way.", lambda: self.lanes.running),

@@ -43,6 +43,7 @@ class Inbound(Struct, frozen=True):
     idempotency: Idempotency | None = None
     language: str = ""
     schedule: str = ""
+    traceparent: str = ""
 
 
 class Receipt(Struct, frozen=True):

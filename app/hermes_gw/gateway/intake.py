@@ -83,7 +83,16 @@ class Intake:
         self._agents.fresh[id] = identity, agent, options
         to = inbound.reply_to and replace(inbound.reply_to, context=None)
         accepted = e.Accepted(
-            id, payer, identity.key_id, True, to, degraded, identity.personal, inbound.language, inbound.schedule
+            id,
+            payer,
+            identity.key_id,
+            True,
+            to,
+            degraded,
+            identity.personal,
+            inbound.language,
+            inbound.schedule,
+            inbound.traceparent,
         )
         try:
             self.check_open()

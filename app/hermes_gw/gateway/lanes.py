@@ -33,6 +33,7 @@ class Lanes:
         """By turn. Every turn in here has entered the admission's count."""
         self.on_start: Callable[[Session, Turn, LiveTurn], None] = lambda session, turn, live: None
         """Told of each turn that has a reply address, as it starts or resumes."""
+        self.on_end: Callable[[Turn], None] = lambda turn: None
         self._services = services
         self._toolbox = toolbox
         self._admission = admission
@@ -52,7 +53,7 @@ class Lanes:
         """Take up every turn that began and did not end. Call it before anything new is accepted."""
         sessions, log = self._services.sessions, self._services.log
         count = 0
-        for (id,) in await sessions.journal.query("SELECT DISTINCT session FROM turns WHERE open"):
+        for (id,) in await sessions.journal.query("SELECT DISTINCT session FROM turns WHERE outcome IS NULL"):
             try:
                 session = await sessions.load(id)
             except StorageError as error:
@@ -171,5 +172,8 @@ class Lanes:
             "cost_usd": turn.cost_usd,
         }
         services.log.write("warning" if ended.outcome == "failed" else "info", "turn", fields)
+        if ended.intent is not None:
+            services.metrics.count("intents", ended.intent.source)
+        self.on_end(turn)
         if ended.deliver is not None:
             self._outbox.notify(ended.deliver)

@@ -1,1 +1,1 @@
-"""Readers of the journal that span several kinds of stream."""
+"""Readers of the journal: traces, replay, cost, alerts and the audit."""

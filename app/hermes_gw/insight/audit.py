@@ -4,8 +4,6 @@ An entry is as safe from change as the event that it points at. Its arguments an
 erasing a session leaves its entries with who, what, when and how it ended, and no text.
 """
 
-import csv
-import io
 from collections.abc import AsyncIterator, Iterator
 from datetime import datetime
 from typing import Any, Literal
@@ -17,6 +15,7 @@ from hermes_gw.access import actions
 from hermes_gw.core.errors import BadInput
 from hermes_gw.core.ids import DAY, moment
 from hermes_gw.core.journal import Entry, Journal, Projection, Record, Statement
+from hermes_gw.insight.spreadsheet import cell, csv_lines
 from hermes_gw.sessions import events as e
 
 Kind = Literal["tool", "approval", "admin"]
@@ -190,12 +189,12 @@ class Audit:
 
     async def export(self, filter: Filter, format: Literal["csv", "jsonl"]) -> AsyncIterator[bytes]:
         if format == "csv":
-            yield "\ufeff".encode() + _csv([AuditEntry.__struct_fields__])
+            yield "\ufeff".encode() + csv_lines([AuditEntry.__struct_fields__])
         before = None
         while entries := await self.entries(filter, before, _PAGE):
             before = entries[-1].id
             if format == "csv":
-                yield _csv([[_cell(value) for value in msgspec.structs.astuple(entry)] for entry in entries])
+                yield csv_lines([[cell(value) for value in msgspec.structs.astuple(entry)] for entry in entries])
             else:
                 yield msgspec.json.Encoder().encode_lines(entries)
 
@@ -231,15 +230,3 @@ def _entry(row: Any, bodies: dict[int, bytes]) -> AuditEntry:
         source,
         trace,
     )
-
-
-def _cell(value: Any) -> str:
-    text = "" if value is None else value if isinstance(value, str) else msgspec.json.encode(value).decode()
-    text = text.strip('"') if isinstance(value, datetime) else text
-    # A spreadsheet would run a cell that starts like a formula.
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-
-
-def _csv(rows: Any) -> bytes:
-    csv.writer(out := io.StringIO()).writerows(rows)
-    return out.getvalue().encode()

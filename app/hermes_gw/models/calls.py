@@ -5,7 +5,7 @@ import random
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Generic, TypeVar
 
 from msgspec import Struct
@@ -53,6 +53,10 @@ class Attempt(Struct):
     error: str | None = None
     reasoning_dropped: bool = False
     cost: float | None = None
+    waited: float = 0
+    """Seconds, for the model to be known and to have a free slot."""
+    carried: Mapping[str, int] | None = None
+    """By tool, the tokens of its results in the prompt."""
 
 
 class Call(ABC, Generic[T]):
@@ -137,7 +141,8 @@ class Call(ABC, Generic[T]):
             await self._wait_for_slot(model)
         try:
             self._check_spend(sum(earlier.cost or 0 for earlier in self.attempts) if self.attempts else 0)
-            exchange.started = time.monotonic()
+            now = time.monotonic()
+            attempt.waited, exchange.started = now - exchange.started, now
             self.attempts.append(attempt)
             result = await self._send(attempt)
         except ModelError as error:

@@ -1,6 +1,6 @@
 """A call for a chat reply: what it adds to retrying is repairing the request, and counting a reply that broke off."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -19,6 +19,7 @@ class Sized(Struct, frozen=True):
     request: Request
     counted: int
     """The gateway's own count, before any correction by what the model reported earlier."""
+    carried: Mapping[str, int] | None = None
 
 
 class ChatCall(Call[Reply]):
@@ -49,7 +50,7 @@ class ChatCall(Call[Reply]):
         model, exchange, lessons = attempt.model, attempt.exchange, self._lessons(attempt.model)
         sized = self._build(model)
         request = sized.request
-        attempt.counted = sized.counted
+        attempt.counted, attempt.carried = sized.counted, sized.carried
         parts = None
         try:
             reply = await model.endpoint.chat(request, exchange, self._listen, lessons)

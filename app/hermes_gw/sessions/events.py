@@ -21,7 +21,7 @@ Kind = Literal["kept", "call"]
 """The gateway keeps the history, or it is one call whose client does."""
 Status = Literal["active", "paused", "archived", "deleted"]
 Outcome = Literal["answered", "failed", "stopped"]
-Purpose = Literal["answer", "summary", "embedding", "intent", "plan", "transcription"]
+Purpose = Literal["answer", "summary", "embedding", "intent", "plan", "transcription", "rerun"]
 Tier = Literal["shorten", "summarise", "condense"]
 ToolSource = Literal["model", "user", "plan", "system"]
 ToolOutcome = Literal[
@@ -86,6 +86,8 @@ class Accepted(Event, frozen=True, tag="accepted"):
     language: str = ""
     schedule: str = ""
     """The job that sent it, with the time at which it was due."""
+    traceparent: str = ""
+    """The caller's W3C trace context, if it gave a valid one."""
 
 
 class Input(Body, frozen=True):
@@ -149,6 +151,14 @@ class ModelCalled(Event, frozen=True, tag="model_called"):
     route: str = ""
     """Why this model was chosen."""
     reasoning_dropped: bool = False
+    waited_ms: int = 0
+    """For a slot of the model, before `began`."""
+    saved_usd: float = 0
+    """By the provider's cache, less what writing to it cost."""
+    carried: dict[str, tuple[int, float | None]] = {}
+    """By tool: the tokens of its results in this prompt, and their share of the prompt's cost."""
+    step: int = 0
+    """The step of a plan that made the call."""
 
 
 class Prompt(Struct, frozen=True, array_like=True, gc=False):
@@ -177,6 +187,8 @@ class ToolStarted(Event, frozen=True, tag="tool_started"):
     """Its place among the calls of the model's message; see StepEnded for a plan's."""
     version: str
     source: ToolSource
+    again: bool = False
+    """The turn has called this tool before."""
 
 
 class ToolFinished(Event, frozen=True, tag="tool_finished"):
@@ -290,6 +302,13 @@ class Delivered(Event, frozen=True, tag="delivered"):
     """False when it waited too long and was given up."""
 
 
+class Rated(Event, frozen=True, tag="rated"):
+    """A later one replaces it."""
+
+    turn: str
+    score: float
+
+
 class Compressed(Event, frozen=True, tag="compressed"):
     """Body: Summary, unless the tier is `shorten`. Positions count the visible messages."""
 
@@ -350,6 +369,7 @@ SessionEvent = (
     | FilesChanged
     | Ended
     | Delivered
+    | Rated
     | Compressed
     | RolledBack
     | Copied

@@ -57,10 +57,17 @@ class Turn(Struct, eq=False):
     answers: Mapping[str, e.ApprovalAnswered] = _NOTHING
     files: Mapping[str, StoredFile | None] = _NOTHING
     """What its tools have changed."""
+    tools_used: frozenset[str] = frozenset()
+    score: float | None = None
     ended: e.Ended | None = None
     ending: e.Ending = _NO_ENDING
     version: int = 0
     """The session's version when it ended."""
+
+    @property
+    def trace_id(self) -> str:
+        """That of the caller's trace, if the turn continues one."""
+        return self.accepted.traceparent[3:35] or self.id
 
     @property
     def reply_address(self) -> ReplyAddress | None:
@@ -207,6 +214,9 @@ class Session:
             case e.Erased():
                 self.erased = True
                 self._forget_content()
+            case e.Rated():
+                if rated := self.turns.get(event.turn):
+                    rated.score = event.score
             case e.Delivered():
                 pass
             case _:
@@ -245,6 +255,7 @@ class Session:
             self.calls_of[event.tool] = self.calls_of.get(event.tool, 0) + 1
             if turn is not None:
                 turn.calls_started = {**turn.calls_started, event.call: record.version}
+                turn.tools_used |= {event.tool}
         elif turn is not None:
             output = body_of(record, e.Output)
             turn.calls_finished += (event.call,)

@@ -2,14 +2,23 @@
 
 from collections.abc import Iterator
 
-from hermes_gw.core.ids import DAY, HOUR
+from hermes_gw.core.ids import DAY
 from hermes_gw.core.journal import Projection, Record, Statement
-from hermes_gw.core.messages import NO_USAGE, Usage
 from hermes_gw.sessions import events as e
 
 _CHANGE = "UPDATE sessions SET version = ?, bytes = bytes + ?{} WHERE id = ?"
 _PLAIN, _ACTIVE, _LABELS = (_CHANGE.format(more) for more in ("", ", active_at = ?", ", labels = ?"))
 _STATUS = _CHANGE.format(", status = ?, status_at = ?, active_at = max(active_at, ?)")
+_BEGUN = (
+    "INSERT OR REPLACE INTO turns VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?7, ?8, NULL, NULL, NULL, NULL, 0, NULL, NULL)"
+)
+_CALLED = "UPDATE turns SET last = ?1, tokens = tokens + ?2, cost = coalesce(cost + ?3, cost, ?3) WHERE id = ?4"
+_ENDED = "UPDATE turns SET last = ?, duration_ms = ? - at, outcome = ?, model = ?, intent = ? WHERE id = ?"
+# Durations are rounded up to two figures. A day then has a few hundred rows, which give its percentiles.
+_DURATION = """INSERT INTO durations SELECT ?1, (duration_ms + step - 1) / step * step, 1, ?2
+    FROM (SELECT max(0, duration_ms) AS duration_ms,
+        CAST(substr('1000000000000', 1, max(1, length(duration_ms) - 1)) AS INTEGER) AS step FROM turns WHERE id = ?3)
+    WHERE true ON CONFLICT DO UPDATE SET turns = turns + 1, failed = failed + ?2"""
 
 
 def _sessions(record: Record[e.SessionEvent]) -> Iterator[Statement]:
@@ -17,12 +26,18 @@ def _sessions(record: Record[e.SessionEvent]) -> Iterator[Statement]:
     match event:
         case e.ModelCalled():
             yield _PLAIN, (version, size, id)
+            yield _CALLED, (version, event.usage.total, event.cost_usd, event.turn)
         case e.Accepted():
             yield _ACTIVE, (version, size, at, id)
-            yield "INSERT OR REPLACE INTO turns VALUES (?, ?, 1)", (event.turn, id)
+            payer = event.payer
+            yield (
+                _BEGUN,
+                (event.turn, id, payer.user, payer.agent, payer.channel, event.traceparent[3:35] or None, version, at),
+            )
         case e.Ended():
             yield _ACTIVE, (version, size, at, id)
-            yield "UPDATE turns SET open = 0 WHERE id = ?", (event.turn,)
+            yield _ENDED, (version, at, event.outcome, event.model, event.intent and event.intent.name, event.turn)
+            yield _DURATION, (at // DAY, event.outcome == "failed", event.turn)
             if event.outcome != "answered":
                 yield "DELETE FROM approvals WHERE turn = ?", (event.turn,)
             if to := event.deliver:
@@ -57,8 +72,12 @@ def _sessions(record: Record[e.SessionEvent]) -> Iterator[Statement]:
             yield _LABELS, (version, size, version, id)
         case e.StatusChanged():
             yield _STATUS, (version, size, event.status, at, at if event.status == "active" else 0, id)
+        case e.Rated():
+            yield _PLAIN, (version, size, id)
+            yield "UPDATE turns SET score = ? WHERE id = ?", (event.score, event.turn)
         case e.Delivered():
             yield _PLAIN, (version, size, id)
+            yield "UPDATE turns SET last = ? WHERE id = ?", (version, event.turn)
             yield "DELETE FROM outbox WHERE session = ? AND turn = ?", (id, event.turn)
         case e.Erased():
             yield "DELETE FROM sessions WHERE id = ?", (id,)
@@ -66,34 +85,6 @@ def _sessions(record: Record[e.SessionEvent]) -> Iterator[Statement]:
             yield "DELETE FROM with_files WHERE session = ?", (id,)
         case _:
             yield _PLAIN, (version, size, id)
-
-
-_SPEND = """INSERT INTO spend VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
-    turns = turns + excluded.turns, calls = calls + excluded.calls, tool_calls = tool_calls + excluded.tool_calls,
-    input = input + excluded.input, cached_input = cached_input + excluded.cached_input,
-    cache_write = cache_write + excluded.cache_write, output = output + excluded.output,
-    cost = coalesce(cost + excluded.cost, cost, excluded.cost)"""
-_DAILY = "INSERT INTO daily_cost VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET cost = cost + excluded.cost"
-
-
-def _spend(record: Record[e.SessionEvent]) -> Iterator[Statement]:
-    def add(
-        payer: e.Payer, model: str, purpose: str, counts: tuple[int, int, int], used: Usage, cost: float | None
-    ) -> Statement:
-        key = (record.at // HOUR, payer.user, payer.agent, payer.channel, model, purpose)
-        return _SPEND, (*key, *counts, used.input, used.cached_input, used.cache_write, used.output, cost)
-
-    match event := record.event:
-        case e.ModelCalled():
-            yield add(event.payer, event.model, event.purpose, (0, 1, 0), event.usage, event.cost_usd)
-            if event.cost_usd:
-                yield _DAILY, (record.at // DAY, event.payer.agent, event.payer.channel, event.cost_usd)
-        case e.Ended():
-            yield add(event.payer, event.model or "", "answer", (1, 0, 0), NO_USAGE, None)
-        case e.ToolStarted():
-            yield add(event.payer, "", "answer", (0, 0, 1), NO_USAGE, None)
-        case _:
-            pass
 
 
 SESSIONS = Projection(
@@ -105,8 +96,17 @@ SESSIONS = Projection(
             created_at INTEGER, active_at INTEGER, status_at INTEGER, bytes INTEGER, labels INTEGER, parent TEXT)
             WITHOUT ROWID""",
         "CREATE INDEX sessions_by_user ON sessions (user, kind, id)",
-        "CREATE TABLE turns (id TEXT PRIMARY KEY, session TEXT, open INTEGER) WITHOUT ROWID",
-        "CREATE INDEX open_turns ON turns (id) WHERE open",
+        # A turn's id starts with its time. `first` and `last` are versions, and `trace` is a caller's own trace id.
+        """CREATE TABLE turns (
+            id TEXT PRIMARY KEY, session TEXT, user TEXT, agent TEXT, channel TEXT, trace TEXT, first INTEGER,
+            last INTEGER, at INTEGER, duration_ms INTEGER, outcome TEXT, model TEXT, intent TEXT, tokens INTEGER,
+            cost REAL, score REAL) WITHOUT ROWID""",
+        "CREATE INDEX open_turns ON turns (id) WHERE outcome IS NULL",
+        "CREATE INDEX turns_by_user ON turns (user, id)",
+        "CREATE INDEX turns_by_trace ON turns (trace) WHERE trace IS NOT NULL",
+        "CREATE INDEX dear_turns ON turns (cost) WHERE cost >= 0.01",
+        """CREATE TABLE durations (day INTEGER, ms INTEGER, turns INTEGER, failed INTEGER, PRIMARY KEY (day, ms))
+            WITHOUT ROWID""",
         """CREATE TABLE outbox (
             channel TEXT, chat TEXT, at INTEGER, version INTEGER, session TEXT, turn TEXT,
             PRIMARY KEY (session, turn)) WITHOUT ROWID""",
@@ -116,20 +116,4 @@ SESSIONS = Projection(
         "CREATE TABLE with_files (session TEXT PRIMARY KEY) WITHOUT ROWID",
     ),
     _sessions,
-)
-
-SPEND = Projection(
-    "spend",
-    (
-        """CREATE TABLE spend (
-            hour INTEGER, user TEXT, agent TEXT, channel TEXT, model TEXT, purpose TEXT,
-            turns INTEGER, calls INTEGER, tool_calls INTEGER,
-            input INTEGER, cached_input INTEGER, cache_write INTEGER, output INTEGER, cost REAL,
-            PRIMARY KEY (hour, user, agent, channel, model, purpose)) WITHOUT ROWID""",
-        "CREATE INDEX spend_by_user ON spend (user, hour)",
-        """CREATE TABLE daily_cost (
-            day INTEGER, agent TEXT, channel TEXT, cost REAL, PRIMARY KEY (day, agent, channel)) WITHOUT ROWID""",
-    ),
-    _spend,
-    events=(e.ModelCalled, e.Ended, e.ToolStarted),
 )

@@ -7,6 +7,7 @@ import time
 import traceback
 from collections import deque
 from datetime import UTC, datetime
+from logging.handlers import RotatingFileHandler
 from typing import Any, Literal, TextIO
 
 import msgspec
@@ -28,6 +29,8 @@ class Log:
     def __init__(self, stream: TextIO, level: Level = "info") -> None:
         self.redact = Redactor()
         self._stream = stream
+        self._file: LogFile | None = None
+        self._writing = threading.Lock()
         self._rank = _RANK[level]
         self._waiting: deque[tuple[float, str, str, dict[str, Any]]] = deque(maxlen=_MAX_WAITING)
         self._closing = threading.Event()
@@ -36,6 +39,13 @@ class Log:
 
     def set_level(self, level: Level) -> None:
         self._rank = _RANK[level]
+
+    def set_file(self, file: "LogFile | None") -> None:
+        """In place of the stream."""
+        with self._writing:
+            old, self._file = self._file, file
+            if old is not None:
+                old.close()
 
     def write(self, level: Level, event: str, fields: dict[str, Any]) -> None:
         if _RANK[level] >= self._rank:
@@ -56,6 +66,8 @@ class Log:
     def close(self) -> None:
         self._closing.set()
         self._thread.join(timeout=2)
+        if self._file is not None:
+            self.set_file(None)
 
     def _run(self) -> None:
         while not self._closing.wait(_FLUSH_SECONDS):
@@ -74,8 +86,30 @@ class Log:
         if lines:
             # A log on a full disk or a closed pipe loses lines; it must not end the gateway.
             with contextlib.suppress(OSError, ValueError):
-                self._stream.write(encode(lines).decode())
-                self._stream.flush()
+                self._put(encode(lines).decode())
+
+    def _put(self, text: str) -> None:
+        with self._writing:
+            if self._file is not None:
+                self._file.write(text)
+                return
+        self._stream.write(text)
+        self._stream.flush()
+
+
+class LogFile(RotatingFileHandler):
+    """Raises OSError if it cannot be opened."""
+
+    terminator = ""
+
+    def __init__(self, path: str, max_size: int, keep: int) -> None:
+        super().__init__(path, maxBytes=max_size, backupCount=keep, encoding="utf-8")
+
+    def write(self, text: str) -> None:
+        self.emit(logging.makeLogRecord({"msg": text}))
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        """A full disk loses lines, and would only get more of them for saying so."""
 
 
 class LibraryHandler(logging.Handler):

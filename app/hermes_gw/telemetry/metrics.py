@@ -2,8 +2,9 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate
+from typing import Literal
 
 import psutil
 from prometheus_client import CollectorRegistry, Counter, generate_latest
@@ -13,6 +14,16 @@ from prometheus_client.registry import Collector
 from hermes_gw.core.messages import Usage
 
 _SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 15, 30, 60, 120, 300)
+
+Counted = Literal["intents", "recalls", "plan_steps", "jobs", "commands", "approvals"]
+_COUNTED: dict[Counted, tuple[str, str]] = {
+    "intents": ("Intents found.", "source"),
+    "recalls": ("Turns for which memory was read.", "outcome"),
+    "plan_steps": ("Attempts at steps of plans.", "outcome"),
+    "jobs": ("Scheduled jobs that came due.", "outcome"),
+    "commands": ("Slash commands.", "command"),
+    "approvals": ("Calls for which a person was asked.", "outcome"),
+}
 
 
 class _Tally:
@@ -59,6 +70,8 @@ class Metrics(Collector):
         self._registry = CollectorRegistry()
         self._process = psutil.Process()
         self._gauges: list[tuple[str, str, Callable[[], float]]] = []
+        self._labelled: list[tuple[str, str, str, Callable[[], Mapping[str, float]]]] = []
+        self._counts = {name: _Tally(f"hermes_{name}", *described) for name, described in _COUNTED.items()}
         self._turns = _Tally("hermes_turns", "Turns that ended.", "channel", "outcome")
         self._calls = _Tally("hermes_model_calls", "Attempts to call a model.", "model", "outcome")
         self._tokens = _Tally("hermes_tokens", "Tokens used.", "model", "kind")
@@ -74,6 +87,12 @@ class Metrics(Collector):
 
     def gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
         self._gauges.append((name, meaning, read))
+
+    def gauges(self, name: str, meaning: str, label: str, read: Callable[[], Mapping[str, float]]) -> None:
+        self._labelled.append((name, meaning, label, read))
+
+    def count(self, what: Counted, label: str) -> None:
+        self._counts[what].add((label,))
 
     def turn_ended(self, channel: str, outcome: str, seconds: float) -> None:
         self._turns.add((channel, outcome))
@@ -109,6 +128,12 @@ class Metrics(Collector):
         yield from (self._turn_seconds.family(), self._call_seconds.family())
         for name, meaning, read in self._gauges:
             yield GaugeMetricFamily(name, meaning, read())
+        for name, meaning, label, read_all in self._labelled:
+            family = GaugeMetricFamily(name, meaning, labels=[label])
+            for key, value in read_all().items():
+                family.add_metric([key], value)
+            yield family
+        yield from (tally.family() for tally in self._counts.values())
         process = self._process
         with process.oneshot():
             yield CounterMetricFamily("hermes_process_cpu_seconds", "CPU time.", sum(process.cpu_times()[:2]))

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 
 from hermes_gw.access.roles import CHAT
 from hermes_gw.api.openai import decode, encode
-from hermes_gw.api.requests import ApiRequest, Json, header, shaped
+from hermes_gw.api.requests import ApiRequest, Json, header, shaped, traceparent
 from hermes_gw.api.turns import MAX_KEY, event_stream, idempotency
 from hermes_gw.core.errors import BadInput, NotFound
 from hermes_gw.engine.live import LiveTurn
@@ -88,9 +88,10 @@ async def completions(request: ApiRequest) -> Response[dict[str, Any]]:
         options=options,
         streaming=bool(asked.stream),
         idempotency=key,
+        traceparent=traceparent(request),
     )
     receipt = await gateway.submit(inbound)
-    headers = {"X-Trace-Id": receipt.turn.id}
+    headers = {"X-Trace-Id": receipt.turn.trace_id}
     if receipt.session.created.kind == "kept":
         headers["X-Session-Id"] = receipt.session.id
     elif key is None and receipt.live is not None:

@@ -159,6 +159,7 @@ class Work:
         if len(data) > MAX_CHARACTERS:
             result, data = Result("invalid", None, f"Its result has more than {MAX_CHARACTERS:,} bytes."), b"null"
         self._result = result if result is not _INTERRUPTED else Result("interrupted", None, INTERRUPTED)
+        self._stage.services.metrics.count("plan_steps", result.outcome)
         took = self._stage.services.sessions.clock() - self._began
         event = e.StepEnded(
             self._plan.trace_id, self._call, self._plan.call, self._label, result.outcome, self._began, took
@@ -170,7 +171,9 @@ class Work:
         options = stage.job.options if stage.job else None
         hint = step.model or (options and options.model) or stage.agent.model
         priority = options.priority if options else "normal"
-        calls = SideCalls(stage.services, stage.router, plan.session, plan.trace_id, plan.payer, priority)
+        calls = SideCalls(
+            stage.services, stage.router, plan.session, plan.trace_id, plan.payer, priority, step=self._call
+        )
         try:
             plan.identity.require(CHAT)
             async with asyncio.timeout(self._timeout or None):

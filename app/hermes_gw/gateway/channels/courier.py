@@ -6,7 +6,7 @@ the same idempotency key: a reply may come twice where a platform has no such ke
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
@@ -37,8 +37,6 @@ MAX_UNKNOWN = 3
 _LONGEST_WAIT = 300
 _SEND_SECONDS = 180
 _DOWN_SECONDS = 0.25
-# A longer answer is rendered off the loop.
-_LONG_TEXT = 20_000
 
 
 class _GivenUp(Exception):
@@ -71,7 +69,6 @@ class Courier:
         self.drafting: dict[str, asyncio.Task[None]] = {}
         """By turn. An answer waits for its draft to stop changing."""
         self.open = False
-        self.on_lost: Callable[[str, str], None] = lambda channel, cause: None
         self._services = services
         self._channels = channels
         self._accounts = accounts
@@ -133,7 +130,6 @@ class Courier:
         await post.add(*entry, Entry(c.Died(), cause.encode(errors="replace")))
         log.error("dead_letter", channel=job.to.channel, id=post.id, cause=cause)
         self._services.metrics.channel_event(job.to.channel, "dead")
-        self.on_lost(job.to.channel, cause)
 
     async def _send_all(self, job: _Job) -> None:
         post, made, place = job.post, None, job.post.part
@@ -160,10 +156,7 @@ class Courier:
         )
         if job.post.draft and not any(texts):
             texts = [p.STOPPED.say(job.turn.accepted.language if job.turn else "")]
-        asked = (job.post.id, job.post.letter, texts, enclosures, can)
-        if sum(map(len, (*texts, job.post.letter.text))) > _LONG_TEXT:
-            return await asyncio.to_thread(letters.pieces, *asked)
-        return letters.pieces(*asked)
+        return await letters.pieces(job.post.id, job.post.letter, texts, enclosures, can)
 
     async def _divert(self, job: _Job, channel: Channel) -> bool:
         """What the operator wants done with a reply while its channel is down. False if it is to wait."""

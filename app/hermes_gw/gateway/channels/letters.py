@@ -1,5 +1,6 @@
 """From what is to be said to the messages that say it on one platform. The same input gives the same messages."""
 
+import asyncio
 import mimetypes
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hermes_gw.channels.contract import Capabilities, Choice, Post
-from hermes_gw.channels.markup import Document, fenced, literal
+from hermes_gw.channels.markup import Document, Format, Part, fenced, literal
 from hermes_gw.core.errors import GatewayError
 from hermes_gw.engine.approvals import Approval
 from hermes_gw.engine.results import answer_of, result_of
@@ -22,6 +23,8 @@ from hermes_gw.store.workspaces import Disk
 
 _MAX_FILES = 10
 _WITH_BUTTONS = 900
+# A longer text is rendered off the loop.
+_LONG_TEXT = 2000
 
 
 class Enclosure(Struct, frozen=True):
@@ -86,17 +89,22 @@ def answer(session: Session, turn: Turn, disk: Disk, can: Capabilities) -> tuple
     return [text, "\n\n".join(notices)], enclosures
 
 
-def pieces(
+async def parts_of(text: str, format: Format) -> list[Part]:
+    if len(text) > _LONG_TEXT:
+        return await asyncio.to_thread(lambda: Document(text).parts(format))
+    return Document(text).parts(format) if text.strip() else []
+
+
+async def pieces(
     id: str, letter: Letter, texts: Sequence[str], enclosures: Sequence[Enclosure], can: Capabilities
 ) -> list[Piece]:
-    def rendered(*documents: str) -> list[Post]:
-        parts = [part for text in documents if text.strip() for part in Document(text).parts(can.format)]
-        return [Post("", part.text, part.plain) for part in parts]
+    async def rendered(*documents: str) -> list[Post]:
+        return [Post("", part.text, part.plain) for text in documents for part in await parts_of(text, can.format)]
 
-    posts = rendered("\n\n".join(filter(None, (letter.text, letter.question))), *texts)
+    posts = await rendered("\n\n".join(filter(None, (letter.text, letter.question))), *texts)
     if letter.choices and can.buttons:
         if len(posts) > 1 or len(posts[0].text) > _WITH_BUTTONS:
-            posts = rendered(letter.text, letter.question)
+            posts = await rendered(letter.text, letter.question)
         posts[-1] = replace(posts[-1], choices=letter.choices)
     made = [Piece(post) for post in posts]
     if can.whole and enclosures:

@@ -6,14 +6,13 @@ import time
 
 from hermes_gw.channels.contract import Drafts, Post, Types
 from hermes_gw.channels.errors import ChannelError, Throttled
-from hermes_gw.channels.markup import Document
 from hermes_gw.core.delivery import ReplyAddress
 from hermes_gw.core.errors import GatewayError
 from hermes_gw.core.journal import Entry
 from hermes_gw.engine.live import LiveTurn
 from hermes_gw.gateway.channels import events as c
 from hermes_gw.gateway.channels.channel import Channel
-from hermes_gw.gateway.channels.letters import key_of
+from hermes_gw.gateway.channels.letters import key_of, parts_of
 from hermes_gw.gateway.channels.posts import Posts
 
 _CALL_SECONDS = 10
@@ -49,7 +48,7 @@ async def show_drafts(
             text = live.text_so_far()[: 2 * can.format.limit]
             # It may not overtake an earlier answer that is still on its way.
             held = channel.health.is_down or time.monotonic() < not_before or posts.next_for(to.channel, to.chat)
-            if held or text == shown or not (parts := Document(text).parts(can.format)):
+            if held or text == shown or not (parts := await parts_of(text, can.format)):
                 continue
             post = post or await posts.progress(turn_id)
             draft = Post(key_of(turn_id, -1), parts[0].text, parts[0].plain, draft=post.draft)

@@ -134,6 +134,7 @@ class Schedules:
                 log.warning("job_failed", job=job.id, user=job.set.user, outcome=error.code)
                 if cause != job.error and error.status not in (401, 403, 404):
                     await self._tell(job, due, cause)
+            self._gateway.metrics.count("jobs", "failed" if cause else "fired")
             task = job.task
             await self.jobs.fired(
                 job, (task.cron and times.next_time(task.cron, task.zone, self._clock())) or None, cause

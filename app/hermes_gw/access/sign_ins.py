@@ -1,0 +1,212 @@
+"""Signing in to the console, with a key, a password or a one-time link. Only digests of the secrets are stored.
+
+A sign-in has no rights of its own: each request is given those that its key or its user has at that moment.
+"""
+
+import asyncio
+import hashlib
+import hmac
+import secrets
+import time
+import unicodedata
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import ClassVar, assert_never
+
+from hermes_gw.access.actions import Actions
+from hermes_gw.access.events import user_id
+from hermes_gw.access.identify import Identifier
+from hermes_gw.access.settings import AuthSettings
+from hermes_gw.access.users import Users, key_hash
+from hermes_gw.core.errors import BadInput, Forbidden, NotFound, OverQuota, Unauthorized, VersionConflict
+from hermes_gw.core.identity import Identity
+from hermes_gw.core.ids import DAY
+from hermes_gw.core.journal import Entry, Event, Projection, Record, Statement, StreamKind
+from hermes_gw.core.rates import SlidingMinute
+from hermes_gw.core.recent import Recent
+
+COOKIE = "hermes_sign_in"
+CSRF_HEADER = "X-CSRF-Token"
+SHORTEST_PASSWORD, _LONGEST_PASSWORD = 10, 1000
+LINK_MINUTES = 15
+_SIGN_IN, _PASSWORD = "sign-in", "password"
+_TRIES_BY_ADDRESS, _TRIES_BY_NAME = 20, 5
+"""In a minute. A try that succeeds counts too: each one is a write."""
+_SALT_BYTES = 16
+
+
+class SignedIn(Event, frozen=True, tag="signed_in"):
+    user: str
+    key_id: str
+    expires_at: int
+
+
+class SignedOut(Event, frozen=True, tag="signed_out"):
+    pass
+
+
+class PasswordSet(Event, frozen=True, tag="password_set"):
+    """Body: the salt, then the scrypt digest; none if the password was removed. It ends sign-ins made without a key."""
+
+    erases: ClassVar[bool] = True
+
+
+def _apply(record: Record[SignedIn | SignedOut]) -> Iterator[Statement]:
+    digest = record.stream.partition("/")[2]
+    match event := record.event:
+        case SignedIn():
+            yield "INSERT OR REPLACE INTO sign_ins VALUES (?, ?, ?)", (digest, record.at, event.expires_at)
+        case SignedOut():
+            yield "DELETE FROM sign_ins WHERE digest = ?", (digest,)
+        case _:
+            assert_never(event)
+
+
+_SCHEMA = ("CREATE TABLE sign_ins (digest TEXT PRIMARY KEY, at INTEGER, expires_at INTEGER) WITHOUT ROWID",)
+STREAMS = (
+    StreamKind(_SIGN_IN, SignedIn | SignedOut, (Projection("sign_ins", _SCHEMA, _apply),)),
+    StreamKind(_PASSWORD, PasswordSet),
+)
+
+
+def sign_in_url(address: str, token: str) -> str:
+    """The token is in the fragment, which reaches no proxy's log, and which a preview of the link does not use up."""
+    return f"{address}/sign-in#{token}"
+
+
+def csrf_token(cookie: str) -> str:
+    """A page of another site can make a browser send the cookie, but cannot know this."""
+    return hmac.new(cookie.encode(errors="replace"), b"csrf", "sha256").hexdigest()[:32]
+
+
+def check_csrf(cookie: str, given: str | None) -> None:
+    if not hmac.compare_digest((given or "").encode(errors="replace"), csrf_token(cookie).encode()):
+        raise Forbidden("The request did not come from the console's own page. Load the page again.", code="csrf")
+
+
+def _stretched(password: str, salt: bytes) -> bytes:
+    typed = unicodedata.normalize("NFKC", password).encode(errors="replace")
+    return hashlib.scrypt(typed, salt=salt, n=2**15, r=8, p=3, maxmem=2**26, dklen=32)
+
+
+class SignIns:
+    """Each `with_…` returns the cookie's value, or raises Unauthorized or OverQuota."""
+
+    def __init__(self, users: Users, identifier: Identifier, actions: Actions) -> None:
+        self.settings = AuthSettings()
+        self._users = users
+        self._journal = users.journal
+        self._identifier = identifier
+        self._actions = actions
+        self._tries: Recent[tuple[str, str], SlidingMinute] = Recent(20_000)
+        self._links: Recent[str, tuple[str, int]] = Recent(100)
+        # A digest takes 32 MB and a tenth of a second, so one is made at a time.
+        self._stretching = asyncio.Lock()
+
+    def _throttle(self, kind: str, who: str, limit: int) -> None:
+        minute, now = self._tries.get((kind, who)) or self._tries.keep((kind, who), SlidingMinute()), time.monotonic()
+        if wait := minute.wait(now, limit):
+            raise OverQuota(f"Too many tries. Wait {wait + 1:.0f} seconds.", code="sign_in_throttled", retry_after=wait)
+        minute.take(now)
+
+    async def with_key(self, key: str, address: str) -> str:
+        self._throttle("address", address, _TRIES_BY_ADDRESS)
+        if not key.strip().startswith("hgw_"):
+            raise Unauthorized("The key is not known.")
+        try:
+            identity = await self._identifier.identify(key.strip(), lambda name: None, maybe_shared=False)
+        except BadInput:
+            raise Unauthorized("That key is a front end's, and stands for no one person.") from None
+        return await self._begin(identity, "key")
+
+    async def with_password(self, name: str, password: str, address: str) -> str:
+        self._throttle("address", address, _TRIES_BY_ADDRESS)
+        await self.check_password(name, password)
+        return await self._begin(self._identifier.of_user(name.strip()), "password")
+
+    async def check_password(self, name: str, password: str) -> None:
+        """It takes as long, and says the same, whether or not the user exists."""
+        id = user_id(name.strip()[:300])
+        self._throttle("name", id, _TRIES_BY_NAME)
+        record = self._journal.record(f"{_PASSWORD}/{id}")
+        stored = (record and record.body) or bytes(_SALT_BYTES)
+        if not hmac.compare_digest(await self._stretch(password, stored[:_SALT_BYTES]), stored[_SALT_BYTES:]):
+            if (user := self._users.find(id)) is not None:
+                await self._actions.record(user.name, "sign_in", {"with": "password"}, ok=False)
+            raise Unauthorized("The name or the password is wrong.")
+
+    async def _stretch(self, password: str, salt: bytes) -> bytes:
+        async with self._stretching:
+            return await asyncio.to_thread(_stretched, password[:_LONGEST_PASSWORD], salt)
+
+    def link(self, name: str) -> str:
+        """A token that signs the user in once, on this node, within LINK_MINUTES."""
+        token, user = secrets.token_urlsafe(24), self._identifier.of_user(name).user
+        self._links.keep(key_hash(token), (user, self._users.clock() + LINK_MINUTES * 60_000))
+        return token
+
+    async def with_link(self, token: str, address: str) -> str:
+        self._throttle("address", address, _TRIES_BY_ADDRESS)
+        user, expires_at = self._links.pop(key_hash(token), ("", 0))
+        if expires_at <= self._users.clock():
+            raise Unauthorized("The link was used already, or is too old. `hermes-gw console` prints a new one.")
+        return await self._begin(self._identifier.of_user(user), "link")
+
+    async def _begin(self, identity: Identity, how: str) -> str:
+        cookie, expires_at = secrets.token_urlsafe(32), self._users.clock() + self.settings.sign_in_for.ms
+        await self._journal.append(_stream(cookie), 0, [Entry(SignedIn(identity.user, identity.key_id, expires_at))])
+        await self._actions.record(identity.user, "sign_in", {"with": how})
+        return cookie
+
+    def identify(self, cookie: str) -> Identity:
+        record = self._journal.record(_stream(cookie))
+        event = record and record.event
+        if record is None or not isinstance(event, SignedIn) or event.expires_at <= self._users.clock():
+            raise Unauthorized("You are not signed in.")
+        changed = None if event.key_id else self._journal.record(f"{_PASSWORD}/{user_id(event.user)}")
+        if changed is not None and changed.at > record.at:
+            raise Unauthorized("The password has changed. Sign in again.")
+        return self._identifier.again(event.user, event.key_id, personal=True)
+
+    async def sign_out(self, cookie: str) -> None:
+        await self._end(_stream(cookie))
+
+    async def _end(self, stream: str) -> None:
+        if (record := self._journal.record(stream)) and isinstance(record.event, SignedIn):
+            with suppress(VersionConflict):
+                await self._journal.append(stream, record.version, [Entry(SignedOut())])
+
+    def has_password(self, name: str) -> bool:
+        record = self._journal.record(f"{_PASSWORD}/{user_id(name)}")
+        return record is not None and record.body is not None
+
+    async def set_password(self, name: str, password: str | None) -> None:
+        """None removes it. A password gives the user's own roles, so the caller must have those, or be an admin."""
+        user = self._users.find(name)
+        if user is None:
+            raise NotFound(f"There is no user {name[:100]!r}.")
+        body = None
+        if password is not None:
+            if not SHORTEST_PASSWORD <= len(password) <= _LONGEST_PASSWORD:
+                raise BadInput(f"A password has {SHORTEST_PASSWORD} to {_LONGEST_PASSWORD:,} characters.")
+            if not user.roles:
+                raise BadInput(
+                    f"{user.name} has no role of their own. Give one first, with `hermes-gw users set-roles`."
+                )
+            salt = secrets.token_bytes(_SALT_BYTES)
+            body = salt + await self._stretch(password, salt)
+        stream = f"{_PASSWORD}/{user_id(user.name)}"
+        last = self._journal.record(stream)
+        await self._journal.append(stream, last.version if last else 0, [Entry(PasswordSet(), body)])
+
+    async def chore(self) -> None:
+        now = self._users.clock()
+        for (digest,) in await self._journal.query("SELECT digest FROM sign_ins WHERE expires_at <= ?", (now,)):
+            await self._end(f"{_SIGN_IN}/{digest}")
+        # Only what has ended may be forgotten, and the oldest sign-in that still holds marks where that is sure.
+        oldest = await self._journal.query("SELECT min(at) FROM sign_ins")
+        await self._journal.expire_claims(f"{_SIGN_IN}/", min(now - DAY, oldest[0][0] or now))
+
+
+def _stream(cookie: str) -> str:
+    return f"{_SIGN_IN}/{key_hash(cookie)}"

@@ -1,0 +1,102 @@
+"""Joins the readers of the journal to the gateway's parts: what alerts and metrics watch, and where alerts go."""
+
+import shutil
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from hermes_gw.channels.markup import literal
+from hermes_gw.core.delivery import ReplyAddress
+from hermes_gw.core.errors import GatewayError, NotFound
+from hermes_gw.gateway.channels.events import Letter
+from hermes_gw.gateway.claims import fingerprint
+from hermes_gw.gateway.gateway import Gateway
+from hermes_gw.insight.alerts.history import Alert
+from hermes_gw.insight.alerts.settings import ToChannel
+from hermes_gw.insight.service import Insight
+from hermes_gw.outbound.client import Client
+from hermes_gw.store.directory import DATABASE
+
+_HEALTH = {"healthy": 1, "degraded": 0.5, "unhealthy": 0}
+
+
+def watch(gateway: Gateway, client: Client, data_dir: Path) -> Insight:
+    channels, catalog = gateway.channels, gateway.catalog
+
+    def disk_used() -> float:
+        disk = shutil.disk_usage(data_dir)
+        return disk.used / max(1, disk.used + disk.free)
+
+    async def node_unhealthy() -> float:
+        try:
+            await gateway.check_ready()
+        except GatewayError:
+            return 1
+        return gateway.admission.shedding
+
+    def now(read: Callable[[], float]) -> Callable[[], Awaitable[float]]:
+        async def probe() -> float:
+            return read()
+
+        return probe
+
+    async def post(target: ToChannel, alert: Alert) -> None:
+        user = gateway.users.find(target.user) if target.user else None
+        direct = channels.accounts.direct_chat(user.name, target.channel) if user else None
+        to = direct if target.chat is None else ReplyAddress(target.channel, str(target.chat))
+        if to is None:
+            raise NotFound(f"The user {target.user} has not yet written to the channel {target.channel} in private.")
+        id = fingerprint(to.channel, to.chat, alert.rule, alert.state, str(alert.at))
+        await channels.posts.queue(
+            id, replace(to, reply_to=None), user.name if user else "", Letter(literal(alert.text))
+        )
+
+    probes = {
+        "channel.unhealthy": now(lambda: sum(one.health.state == "unhealthy" for one in channels.all.values())),
+        "model.unhealthy": now(lambda: sum(model.health.tripped for model in catalog.router.models.values())),
+        "node.unhealthy": node_unhealthy,
+        "disk.used": now(disk_used),
+    }
+    insight = Insight(
+        gateway.services, catalog, gateway.actions, client, lambda name: gateway.agents.all.get(name), probes, post
+    )
+    gateway.lanes.on_end = insight.exporter.turn_ended
+    metrics = gateway.metrics
+    metrics.gauge("hermes_disk_used_ratio", "Of the data directory's disk.", disk_used)
+    metrics.gauge("hermes_database_bytes", "The database file.", lambda: (data_dir / DATABASE).stat().st_size)
+    metrics.gauge(
+        "hermes_export_queue_depth", "Traces that wait for the collector.", lambda: len(insight.exporter.waiting)
+    )
+    metrics.gauges(
+        "hermes_alert_firing",
+        "1 while a rule fires.",
+        "rule",
+        lambda: {rule.name: rule.name in insight.alerts.firing for rule in insight.alerts.settings.rules},
+    )
+    metrics.gauges(
+        "hermes_model_up",
+        "0 while the model's circuit breaker is open.",
+        "model",
+        lambda: {name: not model.health.tripped for name, model in catalog.router.models.items()},
+    )
+    metrics.gauges(
+        "hermes_channel_health",
+        "1 healthy, 0.5 degraded, 0 unhealthy.",
+        "channel",
+        lambda: {name: _HEALTH[channel.health.state] for name, channel in channels.all.items()},
+    )
+    for place, (name, meaning) in enumerate(
+        (
+            ("inbox", "Messages that wait to be taken."),
+            ("outbox", "Posts that wait."),
+            ("dead_letters", "Posts given up."),
+        )
+    ):
+        metrics.gauges(f"hermes_channel_{name}", meaning, "channel", partial(_counts, gateway, place))
+    return insight
+
+
+def _counts(gateway: Gateway, place: int) -> dict[str, float]:
+    return {name: gateway.channels.posts.counts(name)[place] for name in gateway.channels.all}

@@ -1,0 +1,1 @@
+"""Rules over the gateway's own figures, and who is told."""

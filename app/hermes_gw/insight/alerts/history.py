@@ -1,0 +1,80 @@
+"""Every alert that was raised or has cleared. A restart thus neither repeats one nor forgets to clear it."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from hermes_gw.core.ids import milliseconds, moment
+from hermes_gw.core.journal import Entry, Event, Journal, Projection, Record, Statement, StreamKind
+from hermes_gw.insight.alerts.settings import Level
+
+PREFIX = "alert"
+State = Literal["firing", "cleared"]
+
+
+class Changed(Event, frozen=True, tag="changed"):
+    state: State
+    level: Level
+    value: float | None
+    metric: str
+    threshold: float
+    at: int
+
+
+def _apply(record: Record[Changed]) -> Iterator[Statement]:
+    event, rule = record.event, record.stream.removeprefix(f"{PREFIX}/")
+    row = (rule, event.level, event.value, event.at, event.state, event.metric, event.threshold, record.version)
+    yield "INSERT OR REPLACE INTO alerts VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row
+
+
+_SCHEMA = (
+    """CREATE TABLE alerts (rule TEXT, level TEXT, value REAL, at INTEGER, state TEXT, metric TEXT, threshold REAL,
+        version INTEGER, PRIMARY KEY (rule, version)) WITHOUT ROWID""",
+    "CREATE INDEX alerts_by_time ON alerts (at)",
+)
+STREAMS = StreamKind(PREFIX, Changed, (Projection("alerts", _SCHEMA, _apply),))
+_COLUMNS = "rule, level, value, at, state, metric, threshold"
+
+
+class Alert(Struct, frozen=True):
+    rule: str
+    level: Level
+    value: float | None
+    at: datetime
+    state: State
+    metric: str
+    threshold: float
+
+    @property
+    def text(self) -> str:
+        value = "has no data" if self.value is None else f"is {self.value:.4g}"
+        head = f"{self.rule} has cleared" if self.state == "cleared" else f"{self.level.upper()}: {self.rule}"
+        return f"{head}. {self.metric} {value}, and its threshold is {self.threshold:g}."
+
+
+def _alert(row: Sequence[Any]) -> Alert:
+    return Alert(row[0], row[1], row[2], moment(row[3]), *row[4:])
+
+
+class History:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+
+    async def listing(self, skip: int, limit: int) -> list[Alert]:
+        sql = f"SELECT {_COLUMNS} FROM alerts ORDER BY at DESC, version DESC LIMIT ? OFFSET ?"
+        return list(map(_alert, await self._journal.query(sql, (limit, skip))))
+
+    async def latest(self) -> list[Alert]:
+        """Of each rule, the last that fired and the last that cleared, in order."""
+        sql = f"SELECT {_COLUMNS}, max(version) FROM alerts GROUP BY rule, state ORDER BY max(version)"
+        return [_alert(row[:-1]) for row in await self._journal.query(sql)]
+
+    async def add(self, alert: Alert) -> None:
+        stream = f"{PREFIX}/{alert.rule}"
+        last, event = (
+            self._journal.record(stream),
+            Changed(alert.state, alert.level, alert.value, alert.metric, alert.threshold, milliseconds(alert.at)),
+        )
+        await self._journal.append(stream, last.version if last else 0, [Entry(event)])

@@ -1,0 +1,41 @@
+"""The value of each metric over a window. None where nothing happened that it could be measured on."""
+
+import math
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from hermes_gw.core.ids import HOUR
+from hermes_gw.core.journal import Journal
+from hermes_gw.insight.turns import first_id
+from hermes_gw.sessions.spend import MINUTE
+
+Probes = Mapping[str, Callable[[], Awaitable[float]]]
+"""The metrics of this node's present health, by name."""
+
+# A turn counts in the window in which it ended. The longest ones began well before it.
+_ENDED = "FROM turns WHERE id >= ?1 AND at + duration_ms >= ?2"
+_LONGEST_TURN = HOUR
+_RAN = "FROM audit WHERE at >= ?2 AND kind = 'tool' AND outcome IN ('ok', 'failed', 'timeout', 'interrupted')"
+_QUERIES = {
+    "cost.per_query.avg": f"SELECT total(cost) / nullif(count(*), 0) {_ENDED}",
+    "cost.hourly.total": f"SELECT total(cost) FROM minute_cost WHERE minute >= ?2 / {MINUTE}",
+    "error_rate": f"SELECT avg(outcome = 'failed') {_ENDED}",
+    "tool.failure_rate": f"SELECT avg(outcome IN ('failed', 'timeout')) {_RAN}",
+    "tool.call_count": f"SELECT count(*) {_RAN}",
+    "channel.dead_letters": "SELECT count(*) FROM posts WHERE dead > 0 AND at >= ?2",
+}
+_PERCENTILES = {"latency.p95": 0.95, "latency.p99": 0.99}
+
+
+async def measure(journal: Journal, probes: Probes, metric: str, since: int) -> float | None:
+    async def one(sql: str, *more: Any) -> float | None:
+        rows = await journal.query(sql, (first_id(since - _LONGEST_TURN), since, *more))
+        return None if not rows or rows[0][0] is None else float(rows[0][0])
+
+    if metric in probes:
+        return await probes[metric]()
+    if metric in _PERCENTILES:
+        count = int(await one(f"SELECT count(*) {_ENDED}") or 0)
+        slower = count - math.ceil(_PERCENTILES[metric] * count)
+        return await one(f"SELECT duration_ms / 1000.0 {_ENDED} ORDER BY duration_ms DESC LIMIT 1 OFFSET ?3", slower)
+    return await one(_QUERIES[metric])

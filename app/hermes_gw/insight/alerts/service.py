@@ -1,0 +1,151 @@
+"""Checks the rules, and says when one fires and when it has cleared. It says so even when the disk is full."""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import NoReturn
+
+import aiohttp
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+from yarl import URL
+
+from hermes_gw.core.errors import GatewayError
+from hermes_gw.core.ids import Clock, milliseconds, moment
+from hermes_gw.core.journal import Journal
+from hermes_gw.insight.alerts.history import Alert, History
+from hermes_gw.insight.alerts.measures import Probes, measure
+from hermes_gw.insight.alerts.settings import AlertSettings, Rule, ToChannel, ToWebhook
+from hermes_gw.outbound.client import Client, explain
+from hermes_gw.telemetry.log import Level, Log
+
+_TIMEOUT = aiohttp.ClientTimeout(10)
+_MOST_UNSENT = 200
+_LOG_LEVELS: dict[str, Level] = {"info": "info", "warning": "warning", "critical": "error"}
+
+
+class RuleStatus(Struct):
+    rule: Rule
+    value: float | None
+    firing: bool
+
+
+class Alerts:
+    def __init__(
+        self,
+        journal: Journal,
+        clock: Clock,
+        client: Client,
+        log: Log,
+        probes: Probes,
+        post: Callable[[ToChannel, Alert], Awaitable[None]],
+    ) -> None:
+        self.settings = AlertSettings()
+        self.history = History(journal)
+        self.firing: dict[str, Alert] = {}
+        self._raised_at: dict[str, int] = {}
+        self._journal = journal
+        self._clock = clock
+        self._client = client
+        self._log = log
+        self._probes = probes
+        self._post = post
+        self._unsent: deque[tuple[ToWebhook | ToChannel, Alert]] = deque(maxlen=_MOST_UNSENT)
+        """What could not be told is tried again at each check."""
+        self._changed = asyncio.Event()
+        self._checking = asyncio.Lock()
+
+    def configure(self, settings: AlertSettings) -> None:
+        changed, self.settings = settings.interval != self.settings.interval, settings
+        if changed:
+            self._changed.set()
+
+    async def load(self) -> None:
+        for alert in await self.history.latest():
+            self._note(alert)
+
+    def _note(self, alert: Alert) -> None:
+        if alert.state == "firing":
+            self.firing[alert.rule], self._raised_at[alert.rule] = alert, milliseconds(alert.at)
+        else:
+            self.firing.pop(alert.rule, None)
+
+    async def run(self) -> NoReturn:
+        """The first check comes after one interval: at the start, channels and models are not yet known to be well."""
+        while True:
+            self._changed.clear()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), self.settings.interval)
+                continue
+            try:
+                await self.check()
+            except Exception as error:  # noqa: BLE001 - one round ends here, and the next must still come
+                self._log.exception("alerts_failed", error)
+
+    async def _measure(self, rule: Rule) -> float | None:
+        return await measure(self._journal, self._probes, rule.metric, self._clock() - rule.window.ms)
+
+    async def statuses(self) -> list[RuleStatus]:
+        return [RuleStatus(rule, await self._measure(rule), rule.name in self.firing) for rule in self.settings.rules]
+
+    async def check(self) -> None:
+        async with self._checking:
+            for rule in self.settings.rules:
+                try:
+                    await self._judge(rule, await self._measure(rule))
+                except GatewayError as error:
+                    self._log.error("alerts_failed", rule=rule.name, cause=error.message)
+            for name in self.firing.keys() - {rule.name for rule in self.settings.rules}:
+                await self._say(replace(self.firing[name], state="cleared", value=None, at=moment(self._clock())))
+            await self._send()
+
+    async def _judge(self, rule: Rule, value: float | None) -> None:
+        """Within its cooldown a rule does not fire again, whether it has cleared meanwhile or not."""
+        now, last = self._clock(), self._raised_at.get(rule.name)
+        alert = Alert(rule.name, rule.level, value, moment(now), "firing", rule.metric, rule.threshold)
+        if value is not None and value > rule.threshold:
+            if last is None or now - last >= rule.cooldown.ms:
+                await self._say(alert)
+        elif rule.name in self.firing:
+            await self._say(replace(alert, state="cleared"))
+
+    async def _say(self, alert: Alert) -> None:
+        self._note(alert)
+        level = _LOG_LEVELS[alert.level] if alert.state == "firing" else "info"
+        self._log.write(level, "alert", {"rule": alert.rule, "state": alert.state, "value": alert.value})
+        self._unsent.extend((target, alert) for target in self.settings.notify)
+        try:
+            await self.history.add(alert)
+        except GatewayError as error:
+            self._log.error("store_failed", cause=error.message)
+
+    async def _send(self) -> None:
+        """A target that fails gets nothing newer in this round, so that it sees alerts in their order."""
+        waiting, failed = list(self._unsent), []
+        self._unsent.clear()
+        for target, alert in waiting:
+            if target in self.settings.notify and (target in failed or not await self._tell(target, alert)):
+                failed.append(target)
+                self._unsent.append((target, alert))
+
+    async def _tell(self, target: ToWebhook | ToChannel, alert: Alert) -> bool:
+        try:
+            if isinstance(target, ToChannel):
+                await self._post(target, alert)
+                return True
+            body = msgspec.json.encode(msgspec.structs.asdict(alert) | {"text": alert.text})
+            headers = {"Content-Type": "application/json"} | {
+                name: str(value) for name, value in target.headers.items()
+            }
+            async with await self._client.send("POST", URL(str(target.url)), headers, body, _TIMEOUT) as response:
+                if response.status < 300:
+                    return True
+            cause = f"the webhook answered {response.status}"
+        except (aiohttp.ClientError, TimeoutError) as error:
+            cause = explain(error)
+        except GatewayError as error:
+            cause = error.message
+        self._log.warning("alert_not_sent", rule=alert.rule, cause=cause)
+        return False

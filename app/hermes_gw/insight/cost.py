@@ -1,0 +1,88 @@
+"""Reports of what was spent. Days are those of UTC."""
+
+import codecs
+from collections.abc import Sequence
+from datetime import date
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from hermes_gw.core.journal import Journal
+from hermes_gw.core.messages import Usage
+from hermes_gw.insight.spreadsheet import cell, csv_lines
+
+Grouping = Literal["user", "model", "agent", "channel", "purpose", "tool", "day"]
+EPOCH = date(1970, 1, 1)
+_SUMS = "sum(turns), sum(calls), sum(input), sum(cached_input), sum(cache_write), sum(output), sum(cost), total(saved)"
+
+
+class Spend(Struct):
+    """For a tool, `calls` are its own, and `usage` and cost are what its results added to later prompts."""
+
+    key: str
+    turns: int
+    calls: int
+    usage: Usage
+    cost_usd: float | None
+    cache_hit_rate: float | None
+    """The share of the prompts' tokens that the provider read from its cache."""
+    cache_saved_usd: float
+
+
+class Days(Struct, frozen=True):
+    """Both ends count. They are numbered from 1970."""
+
+    first: int = 0
+    last: int = 10**7
+
+    @classmethod
+    def of(cls, since: date | None, until: date | None) -> "Days":
+        return cls(((since or EPOCH) - EPOCH).days, ((until or date.max) - EPOCH).days)
+
+    @property
+    def before(self) -> "Days":
+        """The period of the same length that ends where this begins."""
+        return Days(2 * self.first - self.last - 1, self.first - 1)
+
+
+def _spend(row: Sequence[Any]) -> Spend:
+    key, turns, calls, *counts, cost, saved = row
+    usage = Usage(*(count or 0 for count in counts))
+    return Spend(
+        key, turns or 0, calls or 0, usage, cost, usage.cached_input / usage.prompt if usage.prompt else None, saved
+    )
+
+
+class Costs:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+
+    async def report(
+        self, by: Grouping, days: Days, after: str = "", limit: int = -1, *, dearest_first: bool = False
+    ) -> list[Spend]:
+        table = {"user": "user_spend", "tool": "tool_spend"}.get(by, "spend")
+        key = "date(day * 86400, 'unixepoch')" if by == "day" else f"coalesce(nullif({by}, ''), '(none)')"
+        order = "sum(cost) DESC, sum(input + cached_input + cache_write + output) DESC, key" if dearest_first else "key"
+        sql = f"""SELECT {key} AS key, {_SUMS} FROM {table} WHERE day BETWEEN ? AND ? AND key > ?
+            GROUP BY key ORDER BY {order} LIMIT ?"""
+        return list(map(_spend, await self._journal.query(sql, (days.first, days.last, after, limit))))
+
+    async def total(self, days: Days) -> Spend:
+        sql = f"SELECT 'total', {_SUMS} FROM spend WHERE day BETWEEN ? AND ?"
+        return _spend((await self._journal.query(sql, (days.first, days.last)))[0])
+
+    async def of_user(self, user: str, days: Days) -> list[Spend]:
+        """By day."""
+        sql = f"""SELECT date(day * 86400, 'unixepoch'), {_SUMS} FROM user_spend INDEXED BY spend_by_user
+            WHERE user = ? AND day BETWEEN ? AND ? GROUP BY day ORDER BY day"""
+        return list(map(_spend, await self._journal.query(sql, (user, days.first, days.last))))
+
+
+def as_csv(by: Grouping, report: list[Spend]) -> bytes:
+    """It starts with a byte order mark, without which Excel misreads names that are not ASCII."""
+    head = (by, "turns", "calls", *Usage.__struct_fields__, "cost_usd", "cache_hit_rate", "cache_saved_usd")
+    rows = (
+        (s.key, s.turns, s.calls, *astuple(s.usage), s.cost_usd, s.cache_hit_rate, s.cache_saved_usd) for s in report
+    )
+    return codecs.BOM_UTF8 + csv_lines([head, *(map(cell, row) for row in rows)])

@@ -1,0 +1,133 @@
+"""Asks a recorded turn again, of another model or with other instructions. The record answers for the tools."""
+
+import time
+from collections.abc import Callable
+from functools import reduce
+from typing import Literal
+
+from msgspec import Struct
+
+from hermes_gw.core import ids
+from hermes_gw.core.errors import Conflict
+from hermes_gw.core.messages import NO_USAGE, Message, ToolCall, ToolResult, Usage, add_costs
+from hermes_gw.engine.context import Services
+from hermes_gw.engine.settings import AgentSettings
+from hermes_gw.engine.side_calls import SideCalls
+from hermes_gw.insight.replay import ReplayedCall, ReplayedTurn
+from hermes_gw.models.catalog import Catalog
+from hermes_gw.models.chat import ChatCall, Sized
+from hermes_gw.models.formats.readback import read_back
+from hermes_gw.models.lessons import Lessons
+from hermes_gw.models.repair import parse_arguments
+from hermes_gw.models.request import NO_PARAMETERS, Parameters, Request
+from hermes_gw.models.router import Need, Route
+from hermes_gw.models.sizes import message_tokens, tools_tokens
+from hermes_gw.sessions import events as e
+
+MAX_STEPS = 25
+_NOT_RECORDED = "Error: this call was not made in the recorded turn, so it has no result."
+
+
+class RerunCall(ReplayedCall, kw_only=True):
+    matched: Literal["exactly", "by_name", "not"]
+    """How its result was found. One found by name was given for other arguments."""
+
+
+class Side(Struct):
+    model: str | None
+    instructions: str
+    answer: str | None
+    tool_calls: list[ReplayedCall]
+    tokens: int
+    cost_usd: float | None
+    duration_ms: int | None
+
+
+class Comparison(Struct):
+    trace_id: str
+    message: str
+    original: Side
+    rerun: Side
+
+
+class _Record:
+    def __init__(self, calls: list[ReplayedCall]) -> None:
+        self._all = [call for call in calls if call.source == "model" and isinstance(call.result, str)]
+        self._unused = list(self._all)
+
+    def answer(self, asked: ToolCall) -> RerunCall:
+        arguments = parse_arguments(asked.arguments)
+        named = [call for call in (*self._unused, *self._all) if call.tool == asked.name]
+        exact = next((call for call in named if call.arguments == arguments), None)
+        found = exact or next((call for call in self._unused if call.tool == asked.name), None)
+        if found is None:
+            return RerunCall(asked.name, arguments, _NOT_RECORDED, "unknown", matched="not")
+        self._unused = [call for call in self._unused if call is not found]
+        return RerunCall(asked.name, arguments, found.result, found.outcome, matched="exactly" if exact else "by_name")
+
+
+class Reruns:
+    def __init__(self, services: Services, catalog: Catalog, agent: Callable[[str], AgentSettings | None]) -> None:
+        self._services = services
+        self._catalog = catalog
+        self._agent = agent
+
+    async def compare(self, turn: ReplayedTurn, by: str, model: str | None, instructions: str | None) -> Comparison:
+        """It is priced to `by`, and recorded beside the turn's session, with which it is erased."""
+        if "answer" not in turn.purposes:
+            raise Conflict("No prompt was sent in that turn, so there is nothing to run again.")
+        recorded = read_back(bytes(turn.prompts[turn.purposes.index("answer")]))
+        sessions, router, agent = self._services.sessions, self._catalog.router, self._agent(turn.agent)
+        # The agent's `models` say where its conversations may go, and a re-run is no way around that.
+        chosen = router.choose(
+            Need(model or turn.model or "default", among=agent.models if agent else None, text=turn.message)
+        )
+        route, session = Route(chosen.chain[:1], "re-run"), sessions.blank(turn.channel)
+        await sessions.append(session, e.entry(e.Created(by, turn.agent, "api", "call", turn.session_id)))
+        calls = SideCalls(
+            self._services, router, session, ids.trace_id(sessions.clock()), e.Payer(by, turn.agent, "api")
+        )
+        parameters = Parameters.of(agent.parameters) if agent and agent.parameters else NO_PARAMETERS
+        request = Request(
+            recorded.instructions if instructions is None else instructions,
+            recorded.messages,
+            recorded.tools,
+            parameters,
+        )
+        async with calls.call(ChatCall, "rerun") as call:
+            rerun = await _run(call, route, request, _Record(turn.tool_calls))
+        original = Side(
+            turn.model,
+            recorded.instructions,
+            turn.answer or turn.error,
+            turn.tool_calls,
+            turn.tokens,
+            turn.cost_usd,
+            turn.duration_ms,
+        )
+        return Comparison(turn.trace_id, turn.message, original, rerun)
+
+
+async def _run(call: ChatCall, route: Route, request: Request, record: _Record) -> Side:
+    model, lessons, began = route.chain[0], Lessons(), time.monotonic()
+    messages, made, answer = list(request.messages), list[ReplayedCall](), None
+    fixed = model.counter.count(request.instructions) + tools_tokens(request.tools, model.counter)
+
+    def build(_: object) -> Sized:
+        tokens = fixed + sum(message_tokens(message.parts, model.counter) for message in messages)
+        return Sized(Request(request.instructions, messages, request.tools, request.parameters, tokens), tokens)
+
+    for _ in range(MAX_STEPS):
+        said = Message("assistant", (await call.ask(route, build, lambda model: lessons)).parts)
+        if not said.tool_calls:
+            answer = said.text
+            break
+        messages.append(said)
+        for asked in said.tool_calls:
+            made.append(result := record.answer(asked))
+            messages.append(Message("tool", (ToolResult(asked.id, asked.name, result.result, result.outcome == "ok"),)))
+    usage: Usage = sum((attempt.usage for attempt in call.attempts), NO_USAGE)
+    cost = reduce(add_costs, (attempt.cost for attempt in call.attempts), None)
+    return Side(
+        model.name, request.instructions, answer, made, usage.total, cost, round(1000 * (time.monotonic() - began))
+    )

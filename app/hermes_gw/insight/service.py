@@ -1,0 +1,134 @@
+"""The readers of the journal, joined."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+
+from hermes_gw.access.actions import Actions
+from hermes_gw.access.roles import REPLAY
+from hermes_gw.core.errors import NotFound
+from hermes_gw.core.identity import Identity
+from hermes_gw.core.ids import DAY
+from hermes_gw.core.journal import Entry
+from hermes_gw.engine.context import Services
+from hermes_gw.engine.settings import AgentSettings
+from hermes_gw.insight.alerts.history import Alert
+from hermes_gw.insight.alerts.measures import Probes
+from hermes_gw.insight.alerts.service import Alerts
+from hermes_gw.insight.alerts.settings import AlertSettings, ToChannel
+from hermes_gw.insight.anomalies import Anomaly, anomalies
+from hermes_gw.insight.audit import Audit
+from hermes_gw.insight.cost import Costs, Days
+from hermes_gw.insight.export import Exporter
+from hermes_gw.insight.overview import Overview, overview
+from hermes_gw.insight.replay import Replay, ReplayedTurn
+from hermes_gw.insight.rerun import Comparison, Reruns
+from hermes_gw.insight.settings import ObservabilitySettings
+from hermes_gw.insight.traces import Trace, records_of, trace_of
+from hermes_gw.insight.turns import TurnFilter, TurnRow, Turns
+from hermes_gw.models.catalog import Catalog
+from hermes_gw.outbound.client import Client
+from hermes_gw.sessions import events as e
+
+_LAST_EXPORT_SECONDS = 2
+
+
+class Insight:
+    """Text is read only through the methods that take an identity: they check its permission, and audit."""
+
+    def __init__(
+        self,
+        services: Services,
+        catalog: Catalog,
+        actions: Actions,
+        client: Client,
+        agent: Callable[[str], AgentSettings | None],
+        probes: Probes,
+        post: Callable[[ToChannel, Alert], Awaitable[None]],
+    ) -> None:
+        journal, clock = services.sessions.journal, services.sessions.clock
+        self.settings = ObservabilitySettings()
+        self.audit = Audit(journal, actions, clock())
+        self.turns = Turns(journal)
+        self.costs = Costs(journal)
+        self.alerts = Alerts(journal, clock, client, services.log, probes, post)
+        self._replay = Replay(journal, self.turns)
+        self.exporter = Exporter(journal, clock, self.turns, self._replay, catalog, client, services.log)
+        self._reruns = Reruns(services, catalog, agent)
+        self._sessions = services.sessions
+        self._actions = actions
+        self._tasks: list[asyncio.Task[None]] = []
+
+    def configure(self, settings: ObservabilitySettings, alerts: AlertSettings) -> None:
+        self.settings, self.exporter.settings = settings, settings.otlp
+        self.alerts.configure(alerts)
+
+    def start(self) -> None:
+        self._tasks = [asyncio.create_task(self.alerts.run()), asyncio.create_task(self.exporter.run())]
+
+    async def close(self) -> None:
+        tasks, self._tasks = self._tasks, []
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self.exporter.flush(), _LAST_EXPORT_SECONDS)
+
+    def trace(self, id: str) -> Trace:
+        row = self.turns.find(id)
+        return trace_of(row, records_of(self._sessions.journal, row), self._sessions.clock())
+
+    def last_days(self, count: int) -> Days:
+        return Days((today := self._sessions.clock() // DAY) - count + 1, today)
+
+    async def overview(self) -> Overview:
+        return await overview(self._sessions.journal, self.costs, self.alerts.history, self._sessions.clock())
+
+    async def anomalies(self, days: Days) -> list[Anomaly]:
+        days = Days(days.first, min(days.last, self.last_days(1).last))
+        return await anomalies(self._sessions.journal, self.turns, self.settings.anomalies, days)
+
+    async def rate(self, identity: Identity, trace_id: str, score: float) -> TurnRow:
+        """Only a turn's own sender rates it."""
+        row = self.turns.find(trace_id, identity.user)
+        session = await self._sessions.load(row.session_id)
+
+        def decide() -> list[Entry]:
+            turn = session.turns.get(row.turn_id)
+            if turn is None:
+                raise NotFound("There is no such trace.")
+            return [] if turn.score == score else [e.entry(e.Rated(row.turn_id, score))]
+
+        await self._sessions.change(session, decide)
+        return self.turns.find(row.turn_id)
+
+    async def _reading(self, identity: Identity, action: str, **details: object) -> None:
+        identity.require(REPLAY)
+        await self._actions.record(identity.user, action, details)
+
+    async def replay_session(self, identity: Identity, id: str, skip: int, limit: int) -> list[ReplayedTurn]:
+        identity.require(REPLAY)
+        turns = await self._replay.of_session(id, skip, limit)
+        await self._reading(identity, "sessions.replay", session_id=id)
+        return turns
+
+    async def replay_turn(self, identity: Identity, id: str, action: str = "turns.replay") -> ReplayedTurn:
+        identity.require(REPLAY)
+        turn = await self._replay.of_turn(self.turns.find(id))
+        await self._reading(identity, action, trace_id=turn.turn_id, session_id=turn.session_id, user=turn.user)
+        return turn
+
+    async def search(
+        self, identity: Identity, filter: TurnFilter, text: str | None, before: str | None, limit: int
+    ) -> tuple[list[ReplayedTurn], str | None]:
+        """The audit says what was read, and not the words that were looked for: those may be someone's secret."""
+        identity.require(REPLAY)
+        rows, cursor = await self._replay.search(filter, text, before, limit)
+        turns = await self._replay.of_rows(rows)
+        read = sorted({row.session_id for row in rows})
+        await self._reading(identity, "sessions.search", by_text=bool(text), session_ids=read)
+        return turns, cursor
+
+    async def rerun(self, identity: Identity, id: str, model: str | None, instructions: str | None) -> Comparison:
+        turn = await self.replay_turn(identity, id, "turns.rerun")
+        return await self._reruns.compare(turn, identity.user, model, instructions)

@@ -1,0 +1,227 @@
+"""A turn as a tree of spans. Headers alone make it, so it costs no write, shows no text and outlives erasure."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from hermes_gw.core.ids import milliseconds, moment
+from hermes_gw.core.journal import Journal, Record
+from hermes_gw.core.messages import add_costs
+from hermes_gw.insight.turns import TurnRow
+from hermes_gw.sessions import events as e
+
+Kind = Literal["turn", "queue", "intent", "memory", "compression", "model", "tool", "step", "approval", "delivery"]
+ROOT = "turn"
+
+
+class Span(Struct):
+    id: str
+    parent_id: str | None
+    kind: Kind
+    name: str
+    start: datetime
+    duration_ms: float
+    outcome: str
+    details: Any
+    """The event's header, which says for one why a model was chosen."""
+    tokens: int = 0
+    cost_usd: float | None = None
+
+
+class Trace(Struct):
+    trace_id: str
+    session_id: str
+    turn: TurnRow
+    spans: list[Span]
+    """Each parent comes before its children, and those are in order of time."""
+
+
+def records_of(journal: Journal, turn: TurnRow) -> list[Record[Any]]:
+    """The turn's events, and the compressions that were made for it."""
+    stream, running = e.stream_of(turn.session_id), turn.outcome == "running"
+    last = journal.record(stream) if running else None
+    found: list[Record[Any]] = []
+    working = False
+    for version in range(turn.first_version, (last.version if last else turn.last_version) + 2):
+        record = journal.record(stream, version)
+        event = record and record.event
+        if isinstance(event, e.Compressed):
+            summarised = (
+                found and found[-1].version == version - 1 and getattr(found[-1].event, "purpose", "") == "summary"
+            )
+            ours = working if event.tier == "shorten" else summarised
+        else:
+            ours = getattr(event, "turn", None) == turn.turn_id
+        if record is not None and ours:
+            found.append(record)
+            if isinstance(event, e.Accepted | e.Started | e.Ended):
+                working = event.started if isinstance(event, e.Accepted) else isinstance(event, e.Started)
+    return found
+
+
+def trace_of(turn: TurnRow, records: list[Record[Any]], now: int) -> Trace:
+    return Trace(turn.trace_id, turn.session_id, turn, _Tree(turn, records, now).spans())
+
+
+class _Tree:
+    def __init__(self, turn: TurnRow, records: list[Record[Any]], now: int) -> None:
+        self._turn = turn
+        self._records = records
+        self._began = records[0].at
+        self._ended = next((record for record in records if isinstance(record.event, e.Ended)), None)
+        self._end = self._ended.at if self._ended else now
+        self._made: dict[str, Span] = {}
+        self._calls: dict[int, str] = {}
+        """The span of each tool call that has begun, by the call's number."""
+
+    def _add(
+        self, id: str, parent: str | None, kind: Kind, name: str, start: int, ms: float, outcome: str, details: Any
+    ) -> Span:
+        self._made[id] = span = Span(id, parent, kind, name, moment(start), ms, outcome, details)
+        return span
+
+    def spans(self) -> list[Span]:
+        turn, ended, accepted = self._turn, self._ended and self._ended.event, self._records[0].event
+        root = self._add(
+            ROOT, None, "turn", turn.agent, self._began, self._end - self._began, turn.outcome, ended or accepted
+        )
+        root.tokens, root.cost_usd = turn.tokens, turn.cost_usd
+        started = next((record.at for record in self._records if isinstance(record.event, e.Started)), None)
+        started = self._began if accepted.started else started or self._end
+        self._add("queue", ROOT, "queue", "session", self._began, started - self._began, "ok", accepted)
+        if ended and (intent := ended.intent):
+            self._add(
+                "intent",
+                ROOT,
+                "intent",
+                intent.name,
+                started,
+                intent.micros / 1000,
+                "ok",
+                msgspec.structs.asdict(intent),
+            )
+        for place, record in enumerate(self._records):
+            self._read(record, place)
+        return self._in_order()
+
+    def _read(self, record: Record[Any], place: int) -> None:
+        id, at = str(record.version), record.at
+        match event := record.event:
+            case e.Recalled():
+                self._add(
+                    "memory" if "memory" not in self._made else id,
+                    ROOT,
+                    "memory",
+                    event.outcome,
+                    event.began,
+                    event.duration_ms,
+                    event.outcome,
+                    event,
+                )
+            case e.ModelCalled():
+                self._model_called(id, event)
+            case e.Compressed():
+                self._compressed(record, place)
+            case e.ToolStarted():
+                self._calls[event.call] = id
+                self._add(id, _parent_of(event.call), "tool", event.tool, at, self._end - at, "running", event)
+            case e.ToolFinished():
+                begun = self._made.get(str(event.started))
+                start = milliseconds(begun.start) if begun else at
+                took = at - start if event.outcome == "interrupted" else event.duration_ms
+                self._add(
+                    begun.id if begun else id,
+                    _parent_of(event.call),
+                    "tool",
+                    event.tool,
+                    start,
+                    took,
+                    event.outcome,
+                    event,
+                )
+            case e.StepEnded():
+                parent = self._calls.get(event.plan, ROOT)
+                self._add(
+                    f"step{event.call}",
+                    parent,
+                    "step",
+                    event.name,
+                    event.began,
+                    event.duration_ms,
+                    event.outcome,
+                    event,
+                )
+            case e.ApprovalAsked():
+                self._add(
+                    event.id, _parent_of(event.call), "approval", event.tool, at, self._end - at, "waiting", event
+                )
+            case e.ApprovalAnswered():
+                span = self._made[event.id]
+                span.duration_ms, span.details = at - milliseconds(span.start), event
+                span.outcome = "ok" if event.approved else "declined" if event.by else "expired"
+            case e.Resumed():
+                before = self._records[place - 1].at
+                self._add(id, ROOT, "queue", "restart", before, at - before, "ok", event)
+            case e.Delivered():
+                self._add(
+                    id,
+                    ROOT,
+                    "delivery",
+                    self._turn.channel,
+                    self._end,
+                    at - self._end,
+                    "ok" if event.ok else "failed",
+                    event,
+                )
+            case _:
+                pass
+
+    def _model_called(self, id: str, event: e.ModelCalled) -> None:
+        parent = (
+            _parent_of(event.step)
+            if event.step
+            else {"intent": "intent", "embedding": "memory"}.get(event.purpose, ROOT)
+        )
+        if event.waited_ms:
+            self._add(
+                f"{id}-slot", parent, "queue", event.model, event.began - event.waited_ms, event.waited_ms, "ok", None
+            )
+        span = self._add(id, parent, "model", event.model, event.began, event.duration_ms, event.outcome, event)
+        span.tokens, span.cost_usd = event.usage.total, event.cost_usd
+
+    def _compressed(self, record: Record[e.Compressed], place: int) -> None:
+        """The calls that wrote its summary were stored just before it."""
+        id, calls = str(record.version), []
+        for earlier in reversed(self._records[:place]):
+            if record.event.tier == "shorten" or getattr(earlier.event, "purpose", "") != "summary":
+                break
+            calls.append(earlier)
+            self._made[str(earlier.version)].parent_id = id
+        start = min((call.event.began for call in calls), default=record.at)
+        self._add(id, ROOT, "compression", record.event.tier, start, record.at - start, "ok", record.event)
+
+    def _in_order(self) -> list[Span]:
+        children: dict[str | None, list[Span]] = {}
+        for span in self._made.values():
+            if span.parent_id is not None and span.parent_id not in self._made:  # Its step has not ended.
+                span.parent_id = ROOT
+            children.setdefault(span.parent_id, []).append(span)
+
+        def below(parent: Span) -> list[Span]:
+            own = sorted(children.get(parent.id, ()), key=lambda span: span.start)
+            all = [span for child in own for span in below(child)]
+            if parent.id != ROOT:
+                for child in own:
+                    parent.tokens, parent.cost_usd = (
+                        parent.tokens + child.tokens,
+                        add_costs(parent.cost_usd, child.cost_usd),
+                    )
+            return [parent, *all]
+
+        return below(self._made[ROOT])
+
+
+def _parent_of(call: int) -> str:
+    return f"step{call}" if call < 0 else ROOT

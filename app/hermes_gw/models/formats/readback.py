@@ -1,0 +1,96 @@
+"""From a recorded request, in any of the wire formats, back to the neutral one: to show it, or to ask another model.
+
+Reasoning is left out, since it belongs to the model that wrote it.
+"""
+
+import base64
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from hermes_gw.core.messages import File, Foreign, Image, Message, Part, Role, Text, ToolCall, ToolResult
+from hermes_gw.core.tools import ToolSpec
+from hermes_gw.models.formats.translation import inline
+from hermes_gw.models.request import Request
+
+_IMAGE_STARTS = {"/9j/": "jpeg", "R0lG": "gif", "UklG": "webp"}
+
+
+def read_back(recorded: bytes) -> Request:
+    body = msgspec.json.decode(recorded)
+    instructions = [
+        block["text"] for block in (*body.get("system", ()), *body.get("systemInstruction", {}).get("parts", ()))
+    ]
+    messages: list[Message] = []
+    names: dict[str, str] = {}
+    for said in body.get("messages") or body.get("contents", ()):
+        parts = list(_parts(said, names))
+        if said["role"] in ("system", "developer"):
+            instructions.append(said["content"])
+            continue
+        role: Role = "assistant" if said["role"] in ("assistant", "model") else "user"
+        messages += (Message("tool", (part,)) for part in parts if isinstance(part, ToolResult))
+        if rest := tuple(part for part in parts if not isinstance(part, ToolResult)):
+            messages.append(Message(role, rest))
+    declared = [
+        one.get("function", one) for tool in body.get("tools", ()) for one in tool.get("functionDeclarations", [tool])
+    ]
+    tools = [
+        ToolSpec(
+            tool["name"],
+            tool.get("description", ""),
+            tool.get("parameters") or tool.get("input_schema") or tool.get("parametersJsonSchema"),
+        )
+        for tool in declared
+    ]
+    return Request("\n\n".join(instructions), messages, tools)
+
+
+def _parts(said: dict[str, Any], names: dict[str, str]) -> Iterator[Part]:
+    content = said.get("content") or said.get("parts") or ""
+    if said["role"] == "tool":
+        yield ToolResult(said["tool_call_id"], names.get(said["tool_call_id"], ""), content)
+        return
+    for block in [{"text": content}] if isinstance(content, str) else content:
+        if part := _part(block, names):
+            yield part
+    for data in said.get("images") or ():
+        yield Image(f"data:image/{_IMAGE_STARTS.get(data[:4], 'png')};base64,{data}")
+    for call in said.get("tool_calls") or ():
+        yield _call(call["id"], call["function"]["name"], call["function"]["arguments"], names)
+
+
+def _call(id: str, name: str, arguments: Any, names: dict[str, str]) -> ToolCall:
+    names[id] = name
+    return ToolCall(id, name, arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode())
+
+
+def _media(media_type: str, data: str, name: str = "file") -> Part:
+    if media_type.startswith("image/"):
+        return Image(f"data:{media_type};base64,{data}")
+    return File(name, media_type, base64.b64decode(data))
+
+
+def _part(block: dict[str, Any], names: dict[str, str]) -> Part | None:
+    match block:
+        case {"type": "thinking" | "redacted_thinking"} | {"thought": True} | {"text": ""}:
+            return None
+        case {"text": str(text)}:
+            return Text(text)
+        case {"type": "tool_use", "id": id, "name": name, "input": arguments} | {
+            "functionCall": {"id": id, "name": name, "args": arguments}
+        }:
+            return _call(id, name, arguments, names)
+        case {"type": "tool_result", "tool_use_id": id}:
+            return ToolResult(id, names.get(id, ""), block["content"], not block["is_error"])
+        case {"functionResponse": {"id": id, "name": name, "response": response}}:
+            return ToolResult(id, name, next(iter(response.values())), "error" not in response)
+        case {"image_url": {"url": url}} | {"source": {"url": url}}:
+            return Image(url)
+        case {"source": {"media_type": kind, "data": data}} | {"inlineData": {"mimeType": kind, "data": data}}:
+            return _media(kind, data)
+        case {"file": {"filename": name, "file_data": url}} if found := inline(url):
+            return _media(*found, name)
+        case _:
+            return Foreign(msgspec.json.encode(block).decode())

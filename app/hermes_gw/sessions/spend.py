@@ -1,0 +1,64 @@
+"""Running sums of what is spent. None has a row for each turn, so reports and quotas cost the same at any traffic."""
+
+from collections.abc import Iterator
+
+from hermes_gw.core.ids import DAY, HOUR
+from hermes_gw.core.journal import Projection, Record, Statement
+from hermes_gw.sessions import events as e
+
+MINUTE = 60_000
+
+_FIGURES = """turns INTEGER DEFAULT 0, calls INTEGER DEFAULT 0, input INTEGER DEFAULT 0, cached_input INTEGER DEFAULT 0,
+    cache_write INTEGER DEFAULT 0, output INTEGER DEFAULT 0, cost REAL, saved REAL DEFAULT 0"""
+_USED = "calls, input, cached_input, cache_write, output, cost, saved"
+_ADD_USED = """calls = calls + 1, input = input + ?1, cached_input = cached_input + ?2, cache_write = cache_write + ?3,
+    output = output + ?4, cost = coalesce(cost + ?5, cost, ?5), saved = saved + ?6"""
+_SITE_CALL = f"""INSERT INTO spend ({_USED}, day, agent, channel, model, purpose)
+    VALUES (1, ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11) ON CONFLICT DO UPDATE SET {_ADD_USED}"""
+_USER_CALL = f"""INSERT INTO user_spend ({_USED}, day, user, hour, hour_tokens)
+    VALUES (1, ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?1 + ?2 + ?3 + ?4) ON CONFLICT DO UPDATE SET {_ADD_USED},
+    hour_tokens = excluded.hour_tokens + (hour IS ?9) * hour_tokens, hour = ?9"""
+_SITE_TURN = """INSERT INTO spend (turns, day, agent, channel, model, purpose) VALUES (1, ?, ?, ?, ?, 'answer')
+    ON CONFLICT DO UPDATE SET turns = turns + 1"""
+_USER_COUNT = "INSERT INTO user_spend ({0}, day, user) VALUES (1, ?, ?) ON CONFLICT DO UPDATE SET {0} = {0} + 1"
+_USER_TURN, _USER_TOOL = _USER_COUNT.format("turns"), _USER_COUNT.format("tool_calls")
+_MINUTE_COST = "INSERT INTO minute_cost VALUES (?, ?) ON CONFLICT DO UPDATE SET cost = cost + excluded.cost"
+_TOOL = """INSERT INTO tool_spend (day, tool, turns, calls, failures, ms, input, cost) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+    ON CONFLICT DO UPDATE SET turns = turns + ?3, calls = calls + ?4, failures = failures + ?5, ms = ms + ?6,
+    input = input + ?7, cost = coalesce(cost + ?8, cost, ?8)"""
+
+
+def _apply(record: Record[e.SessionEvent]) -> Iterator[Statement]:
+    day = record.at // DAY
+    match event := record.event:
+        case e.ModelCalled(payer=payer, usage=used):
+            sums = (used.input, used.cached_input, used.cache_write, used.output, event.cost_usd, event.saved_usd, day)
+            yield _SITE_CALL, (*sums, payer.agent, payer.channel, event.model, event.purpose)
+            yield _USER_CALL, (*sums, payer.user, record.at // HOUR)
+            if event.cost_usd:
+                yield _MINUTE_COST, (record.at // MINUTE, event.cost_usd)
+            for tool, (tokens, cost) in event.carried.items():
+                yield _TOOL, (day, tool, 0, 0, 0, 0, tokens, cost)
+        case e.Ended(payer=payer):
+            yield _SITE_TURN, (day, payer.agent, payer.channel, event.model or "")
+            yield _USER_TURN, (day, payer.user)
+        case e.ToolStarted():
+            yield _USER_TOOL, (day, event.payer.user)
+            yield _TOOL, (day, event.tool, not event.again, 1, 0, 0, 0, None)
+        case e.ToolFinished() if event.started:
+            yield _TOOL, (day, event.tool, 0, 0, event.outcome != "ok", event.duration_ms, 0, None)
+        case _:
+            pass
+
+
+_SCHEMA = (
+    f"""CREATE TABLE spend (day INTEGER, agent TEXT, channel TEXT, model TEXT, purpose TEXT, {_FIGURES},
+        PRIMARY KEY (day, agent, channel, model, purpose)) WITHOUT ROWID""",
+    f"""CREATE TABLE user_spend (day INTEGER, user TEXT, {_FIGURES}, tool_calls INTEGER DEFAULT 0, hour INTEGER,
+        hour_tokens INTEGER DEFAULT 0, PRIMARY KEY (day, user)) WITHOUT ROWID""",
+    "CREATE INDEX spend_by_user ON user_spend (user, day)",
+    f"""CREATE TABLE tool_spend (day INTEGER, tool TEXT, {_FIGURES}, failures INTEGER, ms INTEGER,
+        PRIMARY KEY (day, tool)) WITHOUT ROWID""",
+    "CREATE TABLE minute_cost (minute INTEGER PRIMARY KEY, cost REAL)",
+)
+SPEND = Projection("spend", _SCHEMA, _apply, events=(e.ModelCalled, e.Ended, e.ToolStarted, e.ToolFinished))

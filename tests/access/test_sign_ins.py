@@ -1,0 +1,141 @@
+import time
+
+import jwt
+import pytest
+from aiohttp import web
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+
+from hermes_gw.access.sign_ins import COOKIE, CSRF_HEADER, csrf_token
+from hermes_gw.core.errors import OverQuota, Unauthorized
+from tests.harness import Caller
+
+PASSWORD = "correct horse 电池"
+
+
+def browser(site, cookie, with_token=True):
+    return Caller(
+        site, None, {"Cookie": f"{COOKIE}={cookie}"} | ({CSRF_HEADER: csrf_token(cookie)} if with_token else {})
+    )
+
+
+async def test_a_cookie_needs_the_pages_token_to_change_anything_and_ends_with_its_key(site, alice):
+    cookie = await site.gateway.sign_ins.with_key(f" {alice.key}\n", "here")
+    await site.restart()
+    assert (await browser(site, cookie).chat("hi"))["reply"] == "ok"
+    forged = browser(site, cookie, with_token=False)
+    assert (await forged.send("hi")).error(403)["code"] == "csrf" and (await forged.get("/api/sessions")).ok["items"]
+    (await browser(site, cookie).get("/api/admin/keys")).error(403)
+    upgrade = {
+        "Connection": "Upgrade",
+        "Upgrade": "websocket",
+        "Sec-WebSocket-Version": "13",
+        "Sec-WebSocket-Key": "a" * 22 + "==",
+    }
+    (await forged.request("GET", "/api/ws", headers=upgrade)).error(401)
+    await site.admin.request("DELETE", f"/api/admin/keys/{alice.key}")
+    (await forged.get("/api/sessions")).error(401)
+    assert await site.occurrences(cookie) == 0
+
+
+async def test_a_sign_in_ends_by_signing_out_or_by_time(site, alice):
+    sign_ins = site.gateway.sign_ins
+    old = await sign_ins.with_key(alice.key, "here")
+    await site.pass_time(days=3)
+    left, kept = [await sign_ins.with_key(alice.key, "here") for _ in range(2)]
+    await sign_ins.sign_out(left)
+    await site.pass_time(days=5)
+    assert [(await browser(site, cookie).get("/api/sessions")).status for cookie in (old, left, kept)] == [
+        401,
+        401,
+        200,
+    ]
+
+
+async def test_passwords_are_throttled_and_changing_one_signs_out(site, alice):
+    sign_ins, path = site.gateway.sign_ins, "/api/admin/users/password"
+    (await site.admin.request("PUT", path, {"name": "alice", "password": "short"})).error(400)
+    assert (await site.admin.request("PUT", path, {"name": "alice", "password": PASSWORD})).ok
+    cookie = await sign_ins.with_password("Alice ", PASSWORD, "here")
+    assert sign_ins.identify(cookie).user == "alice" and await site.occurrences(PASSWORD) == 0
+    for name in ("nobody", *["alice"] * 4):
+        with pytest.raises(Unauthorized, match="name or the password"):
+            await sign_ins.with_password(name, "a wrong guess", "there")
+    with pytest.raises(OverQuota):
+        await sign_ins.with_password("ALICE", PASSWORD, "elsewhere")
+    assert [entry["ok"] for entry in await site.audit(tool="sign_in")] == [False] * 4 + [True]
+    assert (await site.admin.request("PUT", path, {"name": "alice", "password": None})).ok
+    (await browser(site, cookie).get("/api/sessions")).error(401)
+
+
+async def test_a_link_works_once_and_briefly_and_guessing_is_throttled(site):
+    sign_ins = site.gateway.sign_ins
+    used, late = sign_ins.link("admin"), sign_ins.link("admin")
+    identity = sign_ins.identify(await sign_ins.with_link(used, "here"))
+    assert identity.may("admin") and not identity.operator
+    site.clock.skip(minutes=16)
+    front = await site.user("webui", user_header="X-User")
+    for attempt in (
+        sign_ins.with_link(used, "here"),
+        sign_ins.with_link(late, "here"),
+        sign_ins.with_key(front.key, "here"),
+    ):
+        with pytest.raises(Unauthorized):
+            await attempt
+    for _ in range(16):
+        with pytest.raises(Unauthorized):
+            await sign_ins.with_key("hgw_guess", "here")
+    with pytest.raises(OverQuota):
+        await sign_ins.with_key(site.admin.key, "here")
+
+
+ISSUER = {"issuer": "https://id.example", "audience": "gateway"}
+KEY, OTHER_KEY = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
+
+
+def token(key=KEY, algorithm="ES256", kid="one", **claims):
+    usual = {"iss": ISSUER["issuer"], "aud": ISSUER["audience"], "sub": "admin", "exp": time.time() + 60}
+    return jwt.encode({k: v for k, v in (usual | claims).items() if v is not None}, key, algorithm, {"kid": kid})
+
+
+async def test_jwts_of_the_configured_issuer_are_accepted_and_no_others(start, resources):
+    asked = []
+
+    async def keys(request):
+        asked.append(request)
+        return web.json_response(
+            {"keys": [jwt.algorithms.ECAlgorithm.to_jwk(KEY.public_key(), as_dict=True) | {"kid": "one"}]}
+        )
+
+    app = web.Application()
+    app.router.add_get("/keys", keys)
+    await (runner := web.AppRunner(app, access_log=None)).setup()
+    resources.push_async_callback(runner.cleanup)
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    settings = ISSUER | {"jwks_url": f"http://127.0.0.1:{runner.addresses[0][1]}/keys", "roles_claim": "realm.roles"}
+    site = await start(auth={"jwt": settings})
+    own = (await site.admin.chat("mine"))["session_id"]
+    person = Caller(site, token())
+    assert (await person.chat("hi"))["reply"] == "ok" and "jwt:admin" in await site.spend()
+    (await person.get(f"/api/sessions/{own}")).error(404), (await person.get("/api/admin/status")).error(403)
+    assert (await Caller(site, token(realm={"roles": ["other", "monitor"]})).get("/api/admin/status")).ok
+    for bad in (
+        token(OTHER_KEY),
+        token(kid="two"),
+        token(None, "none"),
+        token("x" * 32, "HS256"),
+        token(iss="https://else.example"),
+        token(aud="another"),
+        token(exp=time.time() - 60),
+        token(exp=None),
+        token(sub=None),
+        "a.b.c",
+    ):
+        (await Caller(site, bad).get("/api/sessions")).error(401)
+    assert len(asked) == 1
+    pem = KEY.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo).decode()
+    for source, good in (({"public_key": pem}, token()), ({"secret": "x" * 32}, token("x" * 32, "HS256"))):
+        assert (await site.reload(auth={"jwt": ISSUER | source})).ok
+        assert (await Caller(site, good).get("/api/sessions")).ok["items"]
+    await site.admin.request("PATCH", "/api/admin/users", {"name": "jwt:admin", "disabled": True})
+    (await Caller(site, good).get("/api/sessions")).error(401)
