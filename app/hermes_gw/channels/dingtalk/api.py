@@ -1,0 +1,91 @@
+"""DingTalk's two APIs. The new one fails with a status and a named code, the old one with a number under status 200."""
+
+import io
+import re
+from typing import Any, TypeVar
+
+from aiohttp import FormData
+from msgspec import Struct
+from yarl import URL
+
+from hermes_gw.channels.contract import Host, Upload
+from hermes_gw.channels.dingtalk.settings import API, DingTalkSettings
+from hermes_gw.channels.errors import BadCredentials, ChannelError, Throttled, TryLater, Undeliverable
+from hermes_gw.channels.http import Reply, Token
+
+_ERRORS: dict[int | str, type[ChannelError]] = {
+    **dict.fromkeys((40001, 40014, 42001, "InvalidAuthentication"), BadCredentials),
+    -1: TryLater,
+}
+_TOO_FAST = re.compile(r"^(410100|130101|90002|90018)$|too\.?fast|qpslimit|throttling", re.IGNORECASE)
+PAUSE = 15.0
+
+
+class Answer(Struct, kw_only=True, rename="camel"):
+    code: str | int = ""
+    message: str = ""
+    errcode: int = 0
+    errmsg: str = ""
+
+
+A = TypeVar("A", bound=Answer)
+
+
+class _Grant(Answer):
+    access_token: str
+    expire_in: float
+
+
+class _Uploaded(Answer, rename=None):
+    media_id: str
+
+
+class Api:
+    def __init__(self, settings: DingTalkSettings, host: Host) -> None:
+        self.url = URL(settings.api_url)
+        self.token = Token(host.http, self._grant)
+        self._old = URL("https://oapi.dingtalk.com") if self.url == URL(API) else self.url
+        self._settings = settings
+        self._http = host.http
+
+    async def call(self, method: str, path: str, fields: Any, kind: type[A]) -> A:
+        async def attempt(token: str) -> A:
+            headers = {"x-acs-dingtalk-access-token": token}
+            return read(await self._http.call(method, self.url / "v1.0" / path, headers, json=fields), kind)
+
+        return await self.token.use(attempt)
+
+    async def log_in(self, path: str, fields: Any, kind: type[A]) -> A:
+        """For the calls that take the app's secret."""
+        reply = await self._http.call("POST", self.url / "v1.0" / path, {"Accept": "application/json"}, json=fields)
+        try:
+            return read(reply, kind)
+        except Undeliverable as error:
+            raise BadCredentials(f"{error}; check `client_id` and `client_secret`") from error
+
+    async def upload(self, file: Upload, kind: str) -> str:
+        async def attempt(token: str) -> str:
+            form, url = FormData({"type": kind}, quote_fields=False), self._old / "media/upload"
+            form.add_field("media", io.BytesIO(file.data), filename=file.name, content_type=file.media_type)
+            reply = await self._http.call("POST", url.with_query(access_token=token), data=form, timeout=80)
+            return read(reply, _Uploaded).media_id
+
+        return await self.token.use(attempt)
+
+    async def _grant(self) -> tuple[str, float]:
+        asked = {"appKey": self._settings.client_id, "appSecret": str(self._settings.client_secret)}
+        grant = await self.log_in("oauth2/accessToken", asked, _Grant)
+        return grant.access_token, grant.expire_in
+
+
+def read(reply: Reply, kind: type[A]) -> A:
+    answer = reply.json(Answer)
+    if reply.ok and not answer.errcode:
+        return reply.json(kind)
+    code = answer.errcode or answer.code
+    cause = f"{code}: {(answer.errmsg or answer.message)[:200]}"
+    if _TOO_FAST.search(str(code)):
+        raise Throttled(f"DingTalk asks for a pause ({cause})", PAUSE)
+    if reply.ok or code in _ERRORS:
+        raise _ERRORS.get(code, Undeliverable)(f"DingTalk refused it ({cause})")
+    raise reply.error(cause)

@@ -1,0 +1,103 @@
+"""Interactive cards, the only messages that can grow or have buttons. Each needs a template and a permission."""
+
+import hashlib
+from contextlib import suppress
+from typing import Any
+
+from hermes_gw.channels.contract import Host, Post
+from hermes_gw.channels.dingtalk.api import Answer, Api
+from hermes_gw.channels.dingtalk.events import track_id
+from hermes_gw.channels.dingtalk.settings import DingTalkSettings
+from hermes_gw.channels.errors import ChannelError, Undeliverable
+from hermes_gw.core.delivery import ReplyAddress
+
+_WRITING, _FINISHED = "2", "3"
+_MAX_STREAMED = 3000
+# A refusal is nearly always a missing permission, and each call counts against the organisation's quota.
+_REST_MS = 600_000
+
+
+class _Delivery(Answer):
+    success: bool = True
+    error_msg: str | None = None
+
+
+class _Result(Answer):
+    deliver_results: tuple[_Delivery, ...] = ()
+
+
+class _Created(Answer):
+    result: _Result | None = None
+
+
+class Cards:
+    def __init__(self, settings: DingTalkSettings, host: Host, api: Api) -> None:
+        self._settings = settings
+        self._host = host
+        self._api = api
+        self._rest_until = 0
+
+    async def ask(self, to: ReplyAddress, post: Post) -> bool:
+        """False if the question must go as text."""
+        values = {"text": post.text}
+        for number, choice in enumerate(post.choices, 1):
+            values |= {f"label{number}": choice.label, f"command{number}": choice.command}
+        try:
+            await self._create(to, post, self._settings.button_template, values)
+        except Undeliverable as error:
+            self._host.warn(f"a card with buttons was refused, so its question went as text: {error}")
+            return False
+        return True
+
+    async def grow(self, to: ReplyAddress, post: Post) -> str:
+        if len(post.text) > _MAX_STREAMED or self._host.now() < self._rest_until:
+            raise Undeliverable("this answer is not streamed")
+        if post.draft:
+            await self._stream(post.draft, post.text, last=False)
+            return post.draft
+        try:
+            id = await self._create(to, post, self._settings.stream_template, _values("", _WRITING))
+        except Undeliverable as error:
+            self._rest_until = self._host.now() + _REST_MS
+            self._host.warn(f"answers are not streamed: {error}; grant the card permissions, or set `stream: false`")
+            raise
+        with suppress(ChannelError):  # The card is there, so the answer must learn of it.
+            await self._stream(id, post.text, last=False)
+        return id
+
+    async def finish(self, id: str, text: str) -> bool:
+        """False if the text must go as a new message."""
+        with suppress(Undeliverable):
+            await self._stream(id, text[:_MAX_STREAMED], last=True)
+        with suppress(Undeliverable):
+            fields = {"outTrackId": id, "cardData": {"cardParamMap": _values(text, _FINISHED)}}
+            await self._api.call("PUT", "card/instances", fields, Answer)
+            return True
+        return False
+
+    async def _stream(self, id: str, text: str, *, last: bool) -> None:
+        guid = hashlib.sha256(f"{id} {last} {text}".encode()).hexdigest()[:32]
+        fields = {"outTrackId": id, "guid": guid, "key": "msgContent", "content": text}
+        await self._api.call("PUT", "card/streaming", fields | {"isFull": True, "isFinalize": last}, Answer)
+
+    async def _create(self, to: ReplyAddress, post: Post, template: str, values: dict[str, str]) -> str:
+        space, model = ("IM_GROUP", "imGroupOpen") if to.group else ("IM_ROBOT", "imRobotOpen")
+        robot, id = self._settings.robot_code or self._settings.client_id, track_id(post.key, to)
+        fields: dict[str, Any] = {
+            "cardTemplateId": template,
+            "outTrackId": id,
+            "cardData": {"cardParamMap": values},
+            "callbackType": "STREAM",
+            "openSpaceId": f"dtv1.card//{space}.{to.chat}",
+            f"{model}SpaceModel": {"supportForward": not post.choices},
+            f"{model}DeliverModel": {"robotCode": robot} if to.group else {"spaceType": space},
+        }
+        created = await self._api.call("POST", "card/instances/createAndDeliver", fields, _Created)
+        for delivery in created.result.deliver_results if created.result else ():
+            if not delivery.success:
+                raise Undeliverable(f"DingTalk did not deliver the card ({(delivery.error_msg or '')[:200]})")
+        return id
+
+
+def _values(text: str, status: str) -> dict[str, str]:
+    return {"msgContent": text, "flowStatus": status, "sys_full_json_obj": '{"order":["msgContent"]}'}

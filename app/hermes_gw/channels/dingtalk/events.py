@@ -1,0 +1,129 @@
+"""DingTalk's messages and clicks, and what they say. Both transports carry the same messages."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec import Struct, field
+
+from hermes_gw.channels.contract import Attachment, Incoming
+from hermes_gw.channels.errors import Malformed
+from hermes_gw.core.delivery import ReplyAddress
+
+UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
+_NAMES = {"audio": ("voice", "audio/amr"), "video": ("video.mp4", "video/mp4"), "file": ("file", "")}
+
+
+class _Quoted(Struct, rename="camel"):
+    msg_type: str = ""
+    content: Any = None
+
+
+class _Text(Struct, rename="camel"):
+    content: str = ""
+    replied_msg: _Quoted | None = None
+
+
+class _Message(Struct, rename="camel"):
+    msg_id: str
+    conversation_id: str
+    conversation_type: str | int
+    msgtype: str = ""
+    text: _Text = field(default_factory=_Text)
+    content: Any = None
+    create_at: int | None = None
+    sender_id: str = ""
+    sender_staff_id: str | None = None
+    sender_corp_id: str | None = None
+    sender_nick: str = ""
+    chatbot_user_id: str | None = None
+    chatbot_corp_id: str | None = None
+    is_in_at_list: bool = True
+    session_webhook: str = ""
+    session_webhook_expired_time: int | None = None
+
+
+class Session(Struct, array_like=True):
+    """The `context` of an address: whoever has the URL can write to the chat."""
+
+    url: str
+    expires: int | None
+
+
+class _Click(Struct, rename="camel"):
+    out_track_id: str
+    user_id: str
+    content: str
+
+
+class _Pressed(Struct, rename="camel"):
+    params: dict[str, Any] = {}
+
+
+class _ClickContent(Struct, rename="camel"):
+    card_private_data: _Pressed
+
+
+def said(payload: bytes | str, channel: str) -> Incoming | None:
+    """A direct chat goes by its member's id, which is what a message without a session is addressed to."""
+    try:
+        message = msgspec.json.decode(payload, type=_Message, strict=False)
+    except UNREADABLE as error:
+        raise Malformed(str(error)) from None
+    if message.sender_id == message.chatbot_user_id:
+        return None
+    # A staff id is unique only within its organisation.
+    guest = message.sender_corp_id and message.chatbot_corp_id and message.sender_corp_id != message.chatbot_corp_id
+    sender, group = (not guest and message.sender_staff_id) or message.sender_id, str(message.conversation_type) != "1"
+    session = msgspec.json.encode(Session(message.session_webhook, message.session_webhook_expired_time)).decode()
+    files: list[Attachment] = []
+    text = (message.text.content + "".join(_read(message.msgtype, message.content, files))).strip()
+    quoted = message.text.replied_msg or _Quoted()
+    # In a group, a file cannot mention the bot, but a reply to it can. With a file, a command would be a question.
+    quote = "".join(_read(quoted.msg_type, quoted.content, [] if text.startswith(tuple("/!／！")) else files))
+    return Incoming(
+        message.msg_id,
+        sender,
+        ReplyAddress(channel, message.conversation_id if group else sender, None, None, group, session),
+        text,
+        message.sender_nick,
+        message.create_at,
+        mentioned=message.is_in_at_list,
+        quote=quote,
+        attachments=tuple(files),
+    )
+
+
+def _read(kind: str, content: Any, files: list[Attachment]) -> Iterator[str]:
+    match content:
+        case {"richText": list(items)}:
+            for item in items:
+                if isinstance(item, dict) and "richText" not in item:
+                    yield from _read("picture", item, files)
+        case {"recognition": str(text)} if text.strip():
+            yield text
+        case {"downloadCode": str(code)}:
+            name, media_type = _NAMES.get(kind, ("image", ""))
+            files.append(Attachment(str(content.get("fileName") or name), media_type, reference=code))
+        case {"text": str(text)} | {"content": str(text)} | str(text):
+            yield text
+        case _:
+            pass
+
+
+def track_id(key: str, to: ReplyAddress) -> str:
+    """A card's id. A click brings it back, so it tells which group the card is in."""
+    return f"{key}.{to.chat}" if to.group else key
+
+
+def clicked(payload: str, channel: str) -> Incoming | None:
+    try:
+        click = msgspec.json.decode(payload, type=_Click)
+        command = msgspec.json.decode(click.content, type=_ClickContent).card_private_data.params.get("command")
+    except UNREADABLE as error:
+        raise Malformed(str(error)) from None
+    if not (command and isinstance(command, str)):
+        return None
+    group = click.out_track_id.partition(".")[2]
+    to = ReplyAddress(channel, group or click.user_id, group=bool(group))
+    return Incoming(f"{click.out_track_id} {click.user_id} {command}", click.user_id, to, command, mentioned=True)

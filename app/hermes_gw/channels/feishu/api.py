@@ -1,0 +1,105 @@
+"""Feishu's open API: its token, and what its codes mean. A code other than 0 is a failure at any status."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from aiohttp import FormData
+from msgspec import Struct
+from yarl import URL
+
+from hermes_gw.channels.contract import Host
+from hermes_gw.channels.errors import BadCredentials, BadMarkup, ChannelError, Throttled, TryLater, Undeliverable
+from hermes_gw.channels.feishu.settings import FeishuSettings
+from hermes_gw.channels.http import Reply, Token
+
+
+class Withdrawn(Undeliverable):
+    """The message that was to be replied to is gone."""
+
+
+_THROTTLED = (230020, 99991400, 11232, 11233)
+_ERRORS: dict[int, type[ChannelError]] = {
+    **dict.fromkeys((99991661, 99991663, 99991664, 99991665), BadCredentials),
+    **dict.fromkeys((230001, 230025, 230099), BadMarkup),
+    **dict.fromkeys((230011, 230019, 230110, 231003), Withdrawn),
+    230049: TryLater,  # The same message is still being sent.
+}
+
+
+class Answer(Struct, kw_only=True):
+    code: int = 0
+    msg: str = ""
+
+
+A = TypeVar("A", bound=Answer)
+
+
+class _Grant(Answer):
+    tenant_access_token: str
+    expire: float
+
+
+class Api:
+    def __init__(self, settings: FeishuSettings, host: Host) -> None:
+        self.url = URL(settings.api_url)
+        self.token = Token(host.http, self._grant)
+        self._settings = settings
+        self._http = host.http
+
+    async def call(
+        self, method: str, path: str, kind: type[A], json: Any = None, query: Mapping[str, str] | None = None
+    ) -> A:
+        async def attempt(token: str) -> A:
+            return read(await self._http.call(method, self._at(path, query), _bearer(token), json=json), kind)
+
+        return await self.token.use(attempt)
+
+    async def upload(self, path: str, form: Callable[[], FormData], kind: type[A]) -> A:
+        """A form can be sent only once, so each attempt makes its own."""
+
+        async def attempt(token: str) -> A:
+            return read(await self._http.call("POST", self._at(path), _bearer(token), data=form(), timeout=80), kind)
+
+        return await self.token.use(attempt)
+
+    async def download(self, path: str, query: Mapping[str, str], limit: int) -> bytes:
+        async def attempt(token: str) -> bytes:
+            reply = await self._http.call("GET", self._at(path, query), _bearer(token), timeout=120, limit=limit)
+            if not reply.ok:
+                raise _failure(reply, reply.json(Answer))
+            return reply.body
+
+        return await self.token.use(attempt)
+
+    def _at(self, path: str, query: Mapping[str, str] | None = None) -> URL:
+        return (self.url / "open-apis" / path).with_query(query)
+
+    async def _grant(self) -> tuple[str, float]:
+        asked = {"app_id": self._settings.app_id, "app_secret": str(self._settings.app_secret)}
+        reply = await self._http.call("POST", self._at("auth/v3/tenant_access_token/internal"), json=asked)
+        try:
+            grant = read(reply, _Grant)
+        except Undeliverable as error:
+            raise BadCredentials(f"{error}; check `app_id`, `app_secret` and `api_url`") from error
+        return grant.tenant_access_token, grant.expire
+
+
+def _bearer(token: str) -> dict[str, str]:
+    return {"Authorization": f"Bearer {token}"}
+
+
+def read(reply: Reply, kind: type[A]) -> A:
+    if (answer := reply.json(Answer)).code or not reply.ok:
+        raise _failure(reply, answer)
+    return reply.json(kind)
+
+
+def _failure(reply: Reply, answer: Answer) -> ChannelError:
+    cause = f"{answer.code}: {answer.msg[:200]}"
+    message = f"Feishu refused it ({cause})"
+    if answer.code in _THROTTLED or reply.status == 429:
+        reset = reply.headers.get("x-ogw-ratelimit-reset", "")
+        return Throttled(message, float(reset) if reset.isdecimal() else 1)
+    if answer.code in _ERRORS:
+        return _ERRORS[answer.code](message)
+    return Undeliverable(message) if reply.ok else reply.error(cause)

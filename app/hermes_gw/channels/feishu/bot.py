@@ -1,0 +1,187 @@
+"""A Feishu or Lark app: everything but how events arrive."""
+
+import asyncio
+import io
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from aiohttp import FormData
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from hermes_gw.channels.contract import Attachment, Capabilities, Host, Incoming, Post, Upload
+from hermes_gw.channels.errors import ChannelError, Malformed, Undeliverable
+from hermes_gw.channels.feishu import cards, events
+from hermes_gw.channels.feishu.api import Answer, Api, Withdrawn
+from hermes_gw.channels.feishu.settings import FeishuSettings
+from hermes_gw.core.delivery import ReplyAddress
+from hermes_gw.core.recent import Recent
+
+# An event must be acknowledged within three seconds.
+_LOOKUP_SECONDS = 1.5
+_MAX_IMAGE = 10 * 1024**2
+_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+class _Me(Answer):
+    bot: events.Id = field(default_factory=events.Id)
+
+
+class _Ids(Struct):
+    message_id: str = ""
+    reaction_id: str = ""
+    image_key: str = ""
+    file_key: str = ""
+
+
+class _Made(Answer):
+    data: _Ids = field(default_factory=_Ids)
+
+
+class _Body(Struct):
+    content: str = ""
+
+
+class _Earlier(Struct):
+    msg_type: str = ""
+    body: _Body = field(default_factory=_Body)
+    mentions: tuple[events.Mention, ...] | None = None
+
+
+class _Items(Struct):
+    items: tuple[_Earlier, ...] = ()
+
+
+class _Found(Answer):
+    data: _Items
+
+
+class Bot:
+    capabilities = Capabilities(
+        format=cards.FORMAT, buttons=True, max_upload=30 * 1024**2, pace=0.25, burst=1, draft_every=1
+    )
+
+    def __init__(self, settings: FeishuSettings, host: Host) -> None:
+        self._settings = settings
+        self._host = host
+        self._api = Api(settings, host)
+        self._me = ""
+        self._threads: Recent[str, bool] = Recent(2000)
+        self._reactions: Recent[str, str] = Recent(2000)
+
+    async def check(self) -> None:
+        try:
+            self._me = (await self._api.call("GET", "bot/v3/info", _Me)).bot.open_id or ""
+        except Undeliverable as error:
+            self._host.warn(f"the bot's own id is unknown, so groups get no answer: {error}; is its bot enabled?")
+
+    async def _take(self, envelope: events.Envelope) -> None:
+        kind, name = envelope.header.event_type, self._host.name
+        try:
+            if kind == "im.message.receive_v1":
+                message = await self._said(msgspec.json.decode(envelope.event, type=events.Received))
+            elif kind == "card.action.trigger":
+                click = msgspec.json.decode(envelope.event, type=events.Click)
+                message = events.clicked(envelope.header.event_id, click, name)
+            else:
+                return
+        except events.UNREADABLE as error:
+            raise Malformed(str(error)) from None
+        if message:
+            await self._host.take(message)
+
+    async def _said(self, event: events.Received) -> Incoming | None:
+        if event.message.mentions and not self._me:
+            await self.check()
+        message, parent = events.said(event, self._host.name, self._me), event.message.parent_id
+        if message is None or message.from_bot or (message.address.group and not message.mentioned):
+            return message
+        # Every message of a thread names the thread's start as its parent, which is worth showing once.
+        if thread := message.address.thread:
+            parent = None if thread in self._threads else parent
+            self._threads.keep(thread, True)
+        return await self._with_quote(message, parent) if parent else message
+
+    async def _with_quote(self, message: Incoming, parent: str) -> Incoming:
+        """Its files come too: in a group, a file cannot mention the bot, but a reply to it can."""
+        with suppress(ChannelError, TimeoutError):
+            async with asyncio.timeout(_LOOKUP_SECONDS):
+                as_sent = {"card_msg_content_type": "user_card_content"}
+                found = await self._api.call("GET", f"im/v1/messages/{parent}", _Found, query=as_sent)
+            for item in found.data.items[:1]:
+                text, files = events.read(parent, item.msg_type, item.body.content, item.mentions or (), self._me)
+                # With a file, a command would be taken for a question.
+                files = () if message.text.startswith(tuple("/!／！")) else files
+                return replace(message, quote=text, attachments=message.attachments + files)
+        return message
+
+    async def send(self, to: ReplyAddress, post: Post) -> None:
+        if post.files:
+            await self._create(to, post, *await self._upload(post.files[0]))
+        elif post.draft is None or not await self._finish(to, post):
+            await self._create(to, post, *cards.content(to, post))
+            if post.draft:
+                await self._remove(post.draft)
+        if reaction := self._reactions.pop(to.reply_to or "", ""):
+            await self._remove(f"{to.reply_to}/reactions/{reaction}")
+
+    async def draft(self, to: ReplyAddress, post: Post) -> str:
+        if post.draft is None:
+            return await self._create(to, post, "interactive", cards.card(to, post))
+        await self._api.call(
+            "PATCH", f"im/v1/messages/{post.draft}", Answer, {"content": cards.as_json(cards.card(to, post))}
+        )
+        return post.draft
+
+    async def typing(self, to: ReplyAddress) -> None:
+        """Feishu's sign for it is a reaction on the question, which stays until the answer takes it off."""
+        if to.reply_to and to.reply_to not in self._reactions:
+            self._reactions.keep(to.reply_to, "")
+            path, typing = f"{to.reply_to}/reactions", {"reaction_type": {"emoji_type": "Typing"}}
+            reaction = (await self._api.call("POST", f"im/v1/messages/{path}", _Made, typing)).data.reaction_id
+            if to.reply_to in self._reactions:
+                self._reactions[to.reply_to] = reaction
+            else:  # The answer has overtaken it.
+                await self._remove(f"{path}/{reaction}")
+
+    async def fetch(self, attachment: Attachment, limit: int) -> bytes:
+        kind, message, key = attachment.reference.split(" ", 2)
+        return await self._api.download(f"im/v1/messages/{message}/resources/{key}", {"type": kind}, limit)
+
+    async def _finish(self, to: ReplyAddress, post: Post) -> bool:
+        with suppress(Undeliverable):
+            return not post.as_plain and bool(await self.draft(to, post))
+        return False
+
+    async def _remove(self, path: str) -> None:
+        with suppress(ChannelError, TimeoutError):
+            async with asyncio.timeout(_LOOKUP_SECONDS):
+                await self._api.call("DELETE", f"im/v1/messages/{path}", Answer)
+
+    async def _create(self, to: ReplyAddress, post: Post, kind: str, content: dict[str, Any]) -> str:
+        """A thread is reached only by a reply. The plain form has a key of its own, since it is another message."""
+        fields = {"msg_type": kind, "content": cards.as_json(content), "uuid": post.key + "p" * post.as_plain}
+        if to.reply_to and (to.thread or (to.group and post.first)):
+            with suppress(Withdrawn):
+                reply = {**fields, "reply_in_thread": bool(to.thread)}
+                made = await self._api.call("POST", f"im/v1/messages/{to.reply_to}/reply", _Made, reply)
+                return made.data.message_id
+        fields["receive_id"] = to.chat
+        made = await self._api.call("POST", "im/v1/messages", _Made, fields, {"receive_id_type": "chat_id"})
+        return made.data.message_id
+
+    async def _upload(self, file: Upload) -> tuple[str, dict[str, Any]]:
+        def form(part: str, **fields: str) -> FormData:
+            made = FormData(fields, quote_fields=False)
+            made.add_field(part, io.BytesIO(file.data), filename=file.name, content_type=file.media_type)
+            return made
+
+        if file.media_type in _IMAGES and len(file.data) <= _MAX_IMAGE:
+            with suppress(Undeliverable):
+                made = await self._api.upload("im/v1/images", lambda: form("image", image_type="message"), _Made)
+                return "image", {"image_key": made.data.image_key}
+        made = await self._api.upload(
+            "im/v1/files", lambda: form("file", file_type="stream", file_name=file.name), _Made
+        )
+        return "file", {"file_key": made.data.file_key}

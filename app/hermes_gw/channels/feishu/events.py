@@ -1,0 +1,174 @@
+"""Feishu's events and clicks, and what they say. Both transports carry the same payloads."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct, field
+
+from hermes_gw.channels.contract import Attachment, Incoming
+from hermes_gw.core.delivery import ReplyAddress
+
+UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
+_KEY = re.compile(r"@_user_\d+")
+
+
+class Header(Struct):
+    event_id: str = ""
+    event_type: str = ""
+    create_time: str = ""
+    token: str = ""
+
+
+class Envelope(Struct):
+    header: Header = field(default_factory=Header)
+    event: Raw = Raw(b"{}")
+    type: str = ""
+    token: str = ""
+    challenge: str = ""
+    encrypt: str = ""
+
+
+class Id(Struct):
+    open_id: str | None = None
+
+
+class Mention(Struct):
+    key: str
+    id: Id | str = ""
+    name: str = ""
+
+    @property
+    def open_id(self) -> str | None:
+        return self.id if isinstance(self.id, str) else self.id.open_id
+
+
+class Message(Struct):
+    message_id: str
+    chat_id: str
+    chat_type: str = ""
+    message_type: str = ""
+    content: str = "{}"
+    create_time: str = ""
+    thread_id: str | None = None
+    parent_id: str | None = None
+    mentions: tuple[Mention, ...] | None = None
+
+
+class Sender(Struct):
+    sender_id: Id = field(default_factory=Id)
+    sender_type: str = ""
+
+
+class Received(Struct):
+    sender: Sender
+    message: Message
+
+
+class _Value(Struct):
+    command: str = ""
+    thread: str = ""
+    direct: str = ""
+
+
+class _Action(Struct):
+    value: _Value = field(default_factory=_Value)
+
+
+class _Place(Struct):
+    open_chat_id: str
+    open_message_id: str
+
+
+class Click(Struct):
+    operator: Id
+    action: _Action
+    context: _Place
+
+
+def said(event: Received, channel: str, me: str) -> Incoming | None:
+    message, sender = event.message, event.sender.sender_id.open_id
+    if not sender or sender == me or message.message_type == "system":
+        return None
+    mentions, group = message.mentions or (), message.chat_type != "p2p"
+    text, files = read(message.message_id, message.message_type, message.content, mentions, me)
+    return Incoming(
+        message.message_id,
+        sender,
+        ReplyAddress(channel, message.chat_id, message.thread_id or None, message.message_id, group),
+        text,
+        at=int(message.create_time[:13]) if message.create_time.isdecimal() else None,
+        mentioned=any(mention.open_id == me for mention in mentions),
+        from_bot=event.sender.sender_type != "user",
+        attachments=files,
+    )
+
+
+def clicked(id: str, click: Click, channel: str) -> Incoming | None:
+    value, chat = click.action.value, click.context.open_chat_id
+    if not (value.command and click.operator.open_id):
+        return None
+    to = ReplyAddress(channel, chat, value.thread or None, click.context.open_message_id, value.direct != chat)
+    return Incoming(id, click.operator.open_id, to, value.command, mentioned=True)
+
+
+def read(
+    id: str, kind: str, content: str, mentions: tuple[Mention, ...], me: str
+) -> tuple[str, tuple[Attachment, ...]]:
+    """A message's text and files. Of a kind that has neither, such as a forwarded chat, both are empty."""
+    files: list[Attachment] = []
+    try:
+        body = msgspec.json.decode(content, type=dict[str, Any])
+    except UNREADABLE:
+        return "", ()
+    if kind in ("post", "interactive"):
+        text = "".join(_rich(body, id, files))
+    elif kind == "location":
+        text = f"{body.get('name', '')} ({body.get('latitude')}, {body.get('longitude')})"
+    elif kind == "image":
+        text, files = "", [Attachment("image", reference=f"image {id} {body.get('image_key')}")]
+    elif kind in ("file", "audio", "media"):
+        name, media_type = ("voice.ogg", "audio/ogg") if kind == "audio" else (str(body.get("file_name", kind)), "")
+        text, files = "", [Attachment(name, media_type, reference=f"file {id} {body.get('file_key')}")]
+    else:
+        text = str(body.get("text", "")) if kind == "text" else ""
+    names = {mention.key: "" if mention.open_id == me else f"@{mention.name}" for mention in mentions}
+    return _KEY.sub(lambda key: names.get(key[0], key[0]), text).strip(), tuple(files)
+
+
+def _rich(node: Any, id: str, files: list[Attachment], depth: int = 0) -> Iterator[str]:
+    """A rich text or a card: lists are lines, and elements may hold further ones."""
+    if depth > 20:
+        return
+    if isinstance(node, list):
+        for child in node:
+            yield from _rich(child, id, files, depth + 1)
+        yield "\n"
+    elif isinstance(node, str):
+        yield node
+    elif isinstance(node, dict):
+        if (text := _element(node, id, files)) is not None:
+            yield text
+            return
+        for key in ("zh_cn", "en_us", "header", "title", "body", "elements", "text", "content"):
+            if node.get(key):
+                yield from _rich(node[key], id, files, depth + 1)
+                yield "\n" * (key == "title")
+
+
+def _element(node: Mapping[str, Any], id: str, files: list[Attachment]) -> str | None:
+    match node:
+        case {"tag": "at", "user_id": str(key)}:
+            return key if _KEY.fullmatch(key) else f"@{node.get('user_name', '')}"
+        case {"tag": "a", "text": str(text), "href": str(url)}:
+            return url if text == url else f"{text} ({url})"
+        case {"tag": "code_block", "text": str(text)}:
+            return f"```\n{text.rstrip()}\n```"
+        case {"tag": "img", "image_key": str(key)}:
+            files.append(Attachment("image", reference=f"image {id} {key}"))
+        case {"tag": "media", "file_key": str(key)}:
+            files.append(Attachment("video.mp4", "video/mp4", reference=f"file {id} {key}"))
+        case _:
+            return None
+    return ""

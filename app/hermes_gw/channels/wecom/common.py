@@ -1,0 +1,50 @@
+"""What the smart robot and the self-built app share: error codes, the card with buttons, and kinds of file."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from hermes_gw.channels.contract import Post, Upload
+from hermes_gw.channels.errors import BadCredentials, ChannelError, Throttled, TryLater, Undeliverable
+
+MAX_UPLOAD = 20 * 1024**2
+# 30 messages a minute and 1,000 an hour may go to a chat, and an app's excess is dropped without a word.
+PACE, BURST = 4, 10
+PAUSE = 15.0
+_TOO_FAST = (45009, 45033, 846607)
+_MAX_IMAGE = 10 * 1024**2
+_ERRORS: dict[int, type[ChannelError]] = {
+    **dict.fromkeys((40001, 40014, 41001, 42001), BadCredentials),
+    **dict.fromkeys((-1, 60020, 846609), TryLater),
+}
+
+
+class Answer(Struct, kw_only=True):
+    errcode: int = 0
+    errmsg: str = ""
+
+    def require_success(self) -> None:
+        if self.errcode:
+            hint = "; add this server's address to the app's trusted IPs" * (self.errcode == 60020)
+            message = f"WeCom refused it ({self.errcode}: {self.errmsg[:150]}){hint}"
+            if self.errcode in _TOO_FAST:
+                raise Throttled(message, PAUSE)
+            raise _ERRORS.get(self.errcode, Undeliverable)(message)
+
+
+def button_card(post: Post) -> dict[str, Any]:
+    """A card cuts its text off, so it follows the question and has only the buttons."""
+    card = {
+        "card_type": "button_interaction",
+        "task_id": post.key,
+        "main_title": {"title": " / ".join(choice.label for choice in post.choices)},
+        "sub_title_text": "\n".join(choice.command for choice in post.choices),
+        "button_list": [{"text": choice.label, "key": choice.command} for choice in post.choices],
+    }
+    return {"msgtype": "template_card", "template_card": card}
+
+
+def kind_of(file: Upload) -> str:
+    if len(file.data) <= 5:
+        raise Undeliverable("WeCom takes no file of five bytes or fewer")
+    return "image" if len(file.data) <= _MAX_IMAGE and file.data.startswith((b"\x89PNG", b"\xff\xd8\xff")) else "file"

@@ -1,0 +1,87 @@
+"""The smart robot's messages and clicks, and what they say."""
+
+import re
+
+from msgspec import Struct, field
+
+from hermes_gw.channels.contract import Attachment, Incoming
+from hermes_gw.core.delivery import ReplyAddress
+
+UNNAMED = "file"
+_MENTION = re.compile(r"@\S+")
+
+
+class _Piece(Struct):
+    content: str = ""
+    url: str = ""
+    aeskey: str = ""
+    msg_item: "tuple[_Content, ...]" = ()
+
+
+class _Content(Struct, kw_only=True):
+    text: _Piece | None = None
+    voice: _Piece | None = None
+    image: _Piece | None = None
+    file: _Piece | None = None
+    video: _Piece | None = None
+    mixed: _Piece | None = None
+
+
+class _From(Struct):
+    userid: str = ""
+
+
+class _Event(Struct):
+    eventtype: str = ""
+    event_key: str = ""
+    template_card_event: "_Event | None" = None
+
+
+class Callback(_Content):
+    msgid: str = ""
+    chattype: str = ""
+    chatid: str = ""
+    create_time: int | None = None
+    sender: _From = field(name="from", default_factory=_From)
+    quote: _Content | None = None
+    event: _Event | None = None
+
+
+def said(callback: Callback, req_id: str, channel: str, name: str) -> Incoming | None:
+    """A group delivers only what mentions the robot. A click's `req_id` is good for no reply."""
+    sender, event = callback.sender.userid, callback.event
+    group = callback.chattype == "group" if callback.chattype else callback.chatid not in ("", sender)
+    files: list[Attachment] = []
+    text = (event.template_card_event or event).event_key if event else _read(callback, files)
+    if not (sender and callback.msgid) or (event and not text):
+        return None
+    text = (_unmentioned(text, name) if group else text).strip()
+    # In a group, a file cannot mention the robot, but a reply to it can. With a file, a command would be a question.
+    quote = _read(callback.quote, [] if text.startswith(tuple("/!／！")) else files) if callback.quote else ""
+    return Incoming(
+        callback.msgid,
+        sender,
+        ReplyAddress(channel, callback.chatid if group else sender, None, None, group, None if event else req_id),
+        text,
+        at=callback.create_time and 1000 * callback.create_time,
+        mentioned=True,
+        quote=quote,
+        attachments=tuple(files),
+    )
+
+
+def _read(content: _Content, files: list[Attachment]) -> str:
+    """Voice comes as text."""
+    for name, piece in (("image", content.image), (UNNAMED, content.file), ("video.mp4", content.video)):
+        if piece and piece.url:
+            files.append(Attachment(name, reference=f"{piece.aeskey} {piece.url}"))
+    texts = [piece.content for piece in (content.text, content.voice) if piece]
+    texts += (_read(item, files) for item in (content.mixed.msg_item if content.mixed else ()))
+    return "\n".join(filter(None, texts))
+
+
+def _unmentioned(text: str, name: str) -> str:
+    """Nothing marks the robot's mention. Without its name, that is the one at the start, or else the only one."""
+    if name:
+        return text.replace(f"@{name}", "", 1)
+    return _MENTION.sub("", text, 1) if text.lstrip().startswith("@") or text.count("@") == 1 else text

@@ -1,0 +1,114 @@
+"""The smart robot's socket, which carries both its messages and its calls. An answer has its call's `req_id`."""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import msgspec
+from aiohttp import ClientWebSocketResponse, WSMsgType
+from msgspec import Raw, Struct, field
+from yarl import URL
+
+from hermes_gw.channels.contract import Host
+from hermes_gw.channels.errors import BadCredentials, Throttled, TryLater, Uncertain, Undeliverable
+from hermes_gw.channels.wecom.common import Answer
+from hermes_gw.channels.wecom.settings import WeComSettings
+
+HEARTBEAT = 30.0
+ANSWER_SECONDS = 10.0
+UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
+
+
+class _Headers(Struct):
+    req_id: str = ""
+
+
+class Frame(Answer):
+    cmd: str = ""
+    headers: _Headers = field(default_factory=_Headers)
+    body: Raw = Raw(b"{}")
+
+
+class Link:
+    def __init__(self, settings: WeComSettings, host: Host) -> None:
+        self._settings = settings
+        self._host = host
+        self._socket: ClientWebSocketResponse | None = None
+        self._ready = asyncio.Event()
+        self._waiting: dict[str, asyncio.Future[Frame | None]] = {}
+
+    async def run(self, take: Callable[[Frame], Awaitable[None]]) -> NoReturn:
+        """Until the connection fails."""
+        async with self._host.http.socket(URL(self._settings.url)) as self._socket:
+            tasks = [asyncio.create_task(work) for work in (self._read(self._socket, take), self._keep_up())]
+            try:
+                await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+                # A refused subscription says more than the closing that follows it.
+                for task in reversed(tasks):
+                    if task.done():
+                        task.result()
+            finally:
+                self._ready.clear()
+                self._socket = None
+                for waiting in self._waiting.values():
+                    if not waiting.done():
+                        waiting.set_result(None)
+                for task in tasks:
+                    task.cancel()
+                await asyncio.gather(*tasks, return_exceptions=True)
+        raise TryLater("the connection was closed")
+
+    async def call(self, command: str, body: Any = None, req_id: str = "") -> Frame:
+        try:
+            await asyncio.wait_for(self._ready.wait(), ANSWER_SECONDS / 2)
+        except TimeoutError:
+            raise TryLater("the robot is not connected") from None
+        return await self._ask(command, body, req_id)
+
+    async def _ask(self, command: str, body: Any = None, req_id: str = "") -> Frame:
+        id = req_id or f"{command}_{secrets.token_hex(8)}"
+        answer: Frame | None = None
+        if self._socket is None or id in self._waiting:
+            raise TryLater("the robot is not connected, or is busy with this message")
+        frame = {"cmd": command, "headers": {"req_id": id}} | ({"body": body} if body else {})
+        waiting = self._waiting[id] = asyncio.get_running_loop().create_future()
+        try:
+            with suppress(TimeoutError, ConnectionError):
+                async with asyncio.timeout(ANSWER_SECONDS):
+                    await self._socket.send_str(msgspec.json.encode(frame).decode())
+                    answer = await waiting
+        finally:
+            del self._waiting[id]
+        if answer is None:
+            raise Uncertain("WeCom did not answer on the robot's connection")
+        answer.require_success()
+        return answer
+
+    async def _keep_up(self) -> NoReturn:
+        try:
+            await self._ask("aibot_subscribe", {"bot_id": self._settings.bot_id, "secret": str(self._settings.secret)})
+        except Undeliverable as error:
+            raise BadCredentials(f"{error}; check `bot_id` and `secret`") from error
+        self._ready.set()
+        while True:
+            self._host.heard()
+            await asyncio.sleep(HEARTBEAT)
+            with suppress(Throttled):
+                await self._ask("ping")
+
+    async def _read(self, socket: ClientWebSocketResponse, take: Callable[[Frame], Awaitable[None]]) -> None:
+        async for received in socket:
+            if received.type not in (WSMsgType.TEXT, WSMsgType.BINARY):
+                continue
+            try:
+                frame = msgspec.json.decode(received.data, type=Frame)
+                if frame.cmd.endswith("_callback"):
+                    self._host.heard()
+                    await take(frame)
+                elif (waiting := self._waiting.get(frame.headers.req_id)) and not waiting.done():
+                    waiting.set_result(frame)
+                    await asyncio.sleep(0)  # Its caller goes first, in case the next frame is the last.
+            except UNREADABLE as error:
+                self._host.warn(f"a message was skipped, as it is not in WeCom's format: {error}")

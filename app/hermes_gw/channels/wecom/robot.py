@@ -1,0 +1,161 @@
+"""A WeCom smart robot. A reply names its question's `req_id`; where that no longer works, it is pushed to the chat."""
+
+import asyncio
+import base64
+import hashlib
+from contextlib import suppress
+from typing import Any
+from urllib.parse import unquote
+
+import msgspec
+from aiohttp import ClientTimeout
+from msgspec import Struct
+from msgspec.structs import replace
+from yarl import URL
+
+from hermes_gw.channels.ciphers import decrypt
+from hermes_gw.channels.contract import Attachment, Capabilities, Host, Post, Upload
+from hermes_gw.channels.errors import BadCredentials, ChannelError, Halt, TryLater, Uncertain, Undeliverable
+from hermes_gw.channels.http import trusted
+from hermes_gw.channels.markup import Format, utf8_bytes
+from hermes_gw.channels.markup.markdown import Markdown
+from hermes_gw.channels.wecom.common import BURST, MAX_UPLOAD, PACE, button_card, kind_of
+from hermes_gw.channels.wecom.events import UNNAMED, Callback, said
+from hermes_gw.channels.wecom.link import Frame, Link
+from hermes_gw.channels.wecom.settings import WeComSettings
+from hermes_gw.core.delivery import ReplyAddress
+from hermes_gw.core.recent import Recent
+
+STORE_PAUSE = 1.0
+_DOMAINS = ("myqcloud.com", "qq.com", "qpic.cn")
+_CHUNK = 512 * 1024
+_PADDING = 32
+_NAME_SECONDS = 2
+
+
+class RobotMarkdown(Markdown):
+    autolinks = False
+    entities = "<"
+
+
+class _Ids(Struct):
+    upload_id: str = ""
+    media_id: str = ""
+
+
+class Robot:
+    # A stream's changes may count as messages, so they are kept within the same limits.
+    capabilities = Capabilities(
+        format=Format(RobotMarkdown(), 20_480, utf8_bytes),
+        buttons=True,
+        max_upload=MAX_UPLOAD,
+        pace=PACE,
+        burst=BURST,
+        draft_every=3,
+        max_drafts=60,
+    )
+
+    def __init__(self, settings: WeComSettings, host: Host) -> None:
+        self._settings = settings
+        self._host = host
+        self._link = Link(settings, host)
+        self._listening = False
+        self._refusal: BadCredentials | None = None
+        self._unanswered: Recent[str, bool] = Recent(1000)
+
+    async def check(self) -> None:
+        """A second connection would evict the first, so only `listen` tries the credentials, and this lets it."""
+        refusal, self._refusal = self._refusal, None
+        if refusal:
+            raise refusal
+        if self._listening:
+            await self._link.call("ping")
+
+    async def listen(self) -> None:
+        self._listening = True
+        try:
+            await self._link.run(self._take)
+        except BadCredentials as error:
+            self._listening, self._refusal = False, error
+            raise
+
+    async def _take(self, frame: Frame) -> None:
+        callback = msgspec.json.decode(frame.body, type=Callback)
+        if callback.event and callback.event.eventtype == "disconnected_event":
+            raise Halt("another program has connected as this robot, and only one can")
+        if not (message := said(callback, frame.headers.req_id, self._host.name, self._settings.bot_name)):
+            return
+        message = replace(message, attachments=tuple([await self._named(file) for file in message.attachments]))
+        while True:  # WeCom may never send it again, so it is held until it can be stored.
+            try:
+                await self._host.take(message)
+                return
+            except TryLater as error:
+                self._host.warn(f"a message waits to be stored: {error}")
+            await asyncio.sleep(STORE_PAUSE)
+
+    async def _named(self, file: Attachment) -> Attachment:
+        """Only its download's headers tell a file's name, and with that its type."""
+        if file.name == UNNAMED:
+            with suppress(ChannelError):
+                url = trusted(file.reference.partition(" ")[2], URL(self._settings.url), _DOMAINS)
+                async with self._host.http.open("GET", url, None, None, ClientTimeout(_NAME_SECONDS)) as response:
+                    if (told := response.content_disposition) and told.filename:
+                        return replace(file, name=unquote(told.filename.encode(errors="surrogateescape")))
+        return file
+
+    async def fetch(self, attachment: Attachment, limit: int) -> bytes:
+        written, _, url = attachment.reference.partition(" ")
+        data = await self._host.http.download(url, limit + _PADDING, URL(self._settings.url), _DOMAINS)
+        try:
+            key = base64.b64decode(f"{written}==")
+            data = decrypt(key, key[:16], data, _PADDING) if key else data
+        except ValueError:
+            raise Undeliverable("it cannot be decrypted") from None
+        if len(data) > limit:
+            raise Undeliverable("it is too large")
+        return data
+
+    async def send(self, to: ReplyAddress, post: Post) -> None:
+        if post.files:
+            kind = kind_of(post.files[0])
+            await self._push(to, {"msgtype": kind, kind: {"media_id": await self._upload(post.files[0], kind)}})
+            return
+        text = self.capabilities.format.dialect.safe(post.plain) if post.as_plain else post.text
+        try:
+            await self._stream(to, post.draft or post.key, text, finish=True)
+        except Undeliverable:
+            await self._push(to, {"msgtype": "markdown", "markdown": {"content": text}})
+        if post.choices:
+            with suppress(ChannelError):  # The question has arrived, and names the commands.
+                await self._push(to, button_card(post))
+
+    async def draft(self, to: ReplyAddress, post: Post) -> str:
+        await self._stream(to, post.key, post.text, finish=False)
+        return post.key
+
+    async def _stream(self, to: ReplyAddress, id: str, text: str, *, finish: bool) -> None:
+        if not to.context or to.context in self._unanswered:
+            raise Undeliverable("there is no question to reply to")
+        body = {"msgtype": "stream", "stream": {"id": id, "content": text, "finish": finish}}
+        try:
+            await self._link.call("aibot_respond_msg", body, to.context)
+        except (Uncertain, asyncio.CancelledError):  # A late answer would be taken for that of the next reply.
+            self._unanswered.keep(to.context, True)
+            raise
+
+    async def _push(self, to: ReplyAddress, message: dict[str, Any]) -> None:
+        await self._link.call("aibot_send_msg", {"chatid": to.chat, "chat_type": 2 if to.group else 1, **message})
+
+    async def _upload(self, file: Upload, kind: str) -> str:
+        async def step(name: str, **body: Any) -> _Ids:
+            answer = await self._link.call(f"aibot_upload_media_{name}", body)
+            return msgspec.json.decode(answer.body, type=_Ids | None) or _Ids()
+
+        size, md5 = len(file.data), hashlib.md5(file.data, usedforsecurity=False).hexdigest()
+        starts = range(0, size, _CHUNK)
+        slot = await step("init", type=kind, filename=file.name, total_size=size, total_chunks=len(starts), md5=md5)
+        for index, start in enumerate(starts):
+            chunk = base64.b64encode(file.data[start : start + _CHUNK]).decode()
+            await step("chunk", upload_id=slot.upload_id, chunk_index=index, base64_data=chunk)
+        return (await step("finish", upload_id=slot.upload_id)).media_id

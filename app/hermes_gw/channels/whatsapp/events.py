@@ -1,0 +1,135 @@
+"""WhatsApp's notifications, and what their messages say."""
+
+from collections.abc import Iterator
+
+import msgspec
+from msgspec import Raw, Struct, field
+
+from hermes_gw.channels.contract import Attachment, Incoming
+from hermes_gw.core.delivery import ReplyAddress
+
+UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
+_NOT_SAID = ("reaction", "system", "request_welcome", "edit", "revoke")
+
+
+class Failure(Struct):
+    code: int | None = None
+    message: str = ""
+    title: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.code}: {(self.message or self.title)[:200]}"
+
+
+class Status(Struct):
+    status: str = ""
+    biz_opaque_callback_data: str = ""
+    errors: tuple[Failure, ...] = ()
+
+
+class _Part(Struct):
+    """The fields of every kind of content."""
+
+    id: str = ""
+    body: str = ""
+    caption: str = ""
+    filename: str = ""
+    mime_type: str = ""
+    payload: str = ""
+    name: str = ""
+    address: str = ""
+    latitude: float | str = ""
+    longitude: float | str = ""
+    button_reply: "_Part | None" = None
+    list_reply: "_Part | None" = None
+
+
+class _Context(Struct):
+    id: str = ""
+    sender: str = field(name="from", default="")
+
+
+class Message(Struct):
+    id: str
+    type: str = ""
+    sender: str = field(name="from", default="")
+    from_user_id: str = ""
+    group_id: str = ""
+    timestamp: str | int = ""
+    context: _Context = field(default_factory=_Context)
+    text: _Part | None = None
+    button: _Part | None = None
+    interactive: _Part | None = None
+    location: _Part | None = None
+    image: _Part | None = None
+    document: _Part | None = None
+    audio: _Part | None = None
+    video: _Part | None = None
+    sticker: _Part | None = None
+
+
+class _Contact(Struct):
+    wa_id: str = ""
+    user_id: str = ""
+    profile: _Part = field(default_factory=_Part)
+
+
+class _Metadata(Struct):
+    phone_number_id: str = ""
+    display_phone_number: str = ""
+
+
+class Value(Struct):
+    metadata: _Metadata = field(default_factory=_Metadata)
+    contacts: tuple[_Contact, ...] = ()
+    messages: tuple[Message, ...] = ()
+    statuses: tuple[Status, ...] = ()
+
+
+class _Change(Struct):
+    value: Raw
+    field: str = "messages"
+
+
+class _Entry(Struct):
+    changes: tuple[_Change, ...] = ()
+
+
+class _Notification(Struct):
+    entry: tuple[_Entry, ...] = ()
+
+
+def values(body: bytes) -> Iterator[Value]:
+    for entry in msgspec.json.decode(body, type=_Notification).entry:
+        yield from (msgspec.json.decode(one.value, type=Value) for one in entry.changes if one.field == "messages")
+
+
+def said(message: Message, value: Value, channel: str) -> Incoming | None:
+    """Its address holds its time, from which an answer is allowed for a day."""
+    known = (one for one in value.contacts if message.sender in (one.wa_id, one.user_id) or not message.sender)
+    contact = next((one for one in known if message.from_user_id in ("", one.user_id)), _Contact())
+    sender = message.sender or message.from_user_id or (contact.user_id if len(value.contacts) == 1 else "")
+    me, seconds = "".join(filter(str.isdecimal, value.metadata.display_phone_number)), str(message.timestamp)
+    if not sender or sender == me or message.type in _NOT_SAID:
+        return None
+    media = message.image or message.document or message.audio or message.video or message.sticker
+    text, at = media.caption if media else _text(message), 1000 * int(seconds[:10]) if seconds.isdecimal() else None
+    named = bool(me and message.group_id) and f"@{me}" in text
+    return Incoming(
+        message.id,
+        sender,
+        ReplyAddress(channel, message.group_id or sender, None, message.id, bool(message.group_id), str(at or 0)),
+        text.replace(f"@{me}", "").strip() if named else text,
+        contact.profile.name,
+        at,
+        mentioned=named or (bool(me) and message.context.sender == me),
+        attachments=(Attachment(media.filename or message.type, media.mime_type, reference=media.id),) if media else (),
+    )
+
+
+def _text(message: Message) -> str:
+    if message.interactive and (pressed := message.interactive.button_reply or message.interactive.list_reply):
+        return pressed.id
+    if place := message.location:
+        return f"{place.name} {place.address} ({place.latitude}, {place.longitude})".strip()
+    return message.text.body if message.text else message.button.payload if message.button else ""

@@ -1,0 +1,126 @@
+"""What is DingTalk's own. The rest is in the contract suite."""
+
+import asyncio
+import json
+
+from hermes_gw.channels.dingtalk import events, transports
+from hermes_gw.channels.errors import TryLater
+from tests.fakes.model import Say
+from tests.fakes.platforms.base import CHANNEL, PNG, File
+from tests.fakes.platforms.dingtalk import CLIENT, GROUP, Stream, Webhook
+from tests.fakes.platforms.oracles import consult
+
+SDK = """
+import asyncio, types
+from unittest import mock
+import dingtalk_stream as sdk
+
+frame = sdk.CallbackMessage.from_dict(given["frame"])
+message = sdk.ChatbotMessage.from_dict(frame.data)
+click = sdk.CardCallbackMessage.from_dict(given["click"])
+client = types.SimpleNamespace(get_access_token=lambda: "t", credential=sdk.Credential(given["client"], ""))
+card = sdk.AIMarkdownCardInstance(client, message)
+with mock.patch("requests.post") as post:
+    card.create_and_deliver_card(card.card_template_id, {})
+handler = sdk.CallbackHandler()
+handler.process = mock.AsyncMock(return_value=(200, None))
+found = {
+    "message": [message.sender_staff_id, message.conversation_id, message.get_text_list(), message.get_image_list()],
+    "click": [click.card_instance_id, click.user_id],
+    "card": post.call_args.kwargs["json"],
+    "ack": asyncio.run(handler.raw_process(frame)).to_dict(),
+}
+"""
+
+
+def test_a_known_signature():
+    assert transports.signature("k3y", "1700000000000") == "jklkJoMnYpc9oZv2Y1MBkwGhfxZdJn37xffXz6l+8YA="
+
+
+def test_voice_files_and_guests():
+    def read(**fields):
+        base = {"msgId": "m", "conversationId": "c", "conversationType": "1", "senderId": "$:a", "senderStaffId": "1"}
+        return events.said(json.dumps(base | fields), CHANNEL)
+
+    heard = read(msgtype="audio", content={"downloadCode": "d", "recognition": "你好"})
+    assert (heard.text, heard.attachments, heard.sender) == ("你好", (), "1")
+    assert read(msgtype="audio", content={"downloadCode": "d"}).attachments[0].media_type.startswith("audio/")
+    quoted = {"msgType": "file", "content": {"downloadCode": "d", "fileName": "a.pdf"}}
+    assert [file.name for file in read(text={"content": "Read", "repliedMsg": quoted}).attachments] == ["a.pdf"]
+    assert not read(text={"content": " /new", "repliedMsg": quoted}).attachments
+    # Staff id 1 of another organisation is not ours.
+    assert read(senderCorpId="theirs", chatbotCorpId="ours").sender == "$:a"
+
+
+async def test_the_sdk_reads_and_writes_the_same(connect):
+    chat = await connect(Stream)
+    platform, gate = chat.platform, asyncio.Event()
+    how = {"group": True, "mention": True}
+    said = await chat.say(Say(["Begun ", "and done"], pause=gate), file=File("", "", PNG), **how)
+    await chat.shown("Begun")
+    gate.set()
+    asking = await chat.say(Say(calls=[("lookup", {"k": "x"})]), **how)
+    question = await chat.shown("lookup")
+    await platform.deliver(click := await platform.click(question, 0))
+    assert (await chat.shown(asking.answer)).chat == GROUP and len(chat.tools.calls) == 1
+
+    ack, frame = await platform.deliver(said.event), platform.frame(said.event)
+    frame["headers"]["messageId"] = ack["headers"]["messageId"]
+    found = consult("dingtalk_stream", SDK, {"frame": frame, "click": click, "client": CLIENT})
+    assert found["message"] == [platform.user, GROUP, [said.text], [f"code{said.number}"]]
+    assert found["click"] == [question.id, platform.user]
+    assert found["ack"]["headers"] == ack["headers"] and json.loads(found["ack"]["data"]) == json.loads(ack["data"])
+    ours = {key: value for key, value in platform.cards[0].items() if key not in ("outTrackId", "cardData")}
+    assert ours.items() <= found["card"].items() and "imGroupOpenDeliverModel" in ours
+
+
+async def test_a_reply_is_pushed_when_its_session_is_over_or_elsewhere(connect):
+    chat = await connect(Webhook, stream=False)
+    platform = chat.platform
+    assert (await chat.shown((await chat.say()).answer)).raw == "session"
+    platform.token = "t-renewed"
+    changes = [
+        lambda event: {"sessionWebhookExpiredTime": event["createAt"] - 1},
+        lambda event: {"sessionWebhook": f"{event['sessionWebhook']}gone"},
+        # The same server under another name: it would take the reply, if that were sent there.
+        lambda event: {"sessionWebhook": event["sessionWebhook"].replace("127.0.0.1", "localhost")},
+    ]
+    for change, group in zip(changes, (False, True, False), strict=True):
+        event = await platform.event(said := chat.message(group=group, mention=group))
+        await platform.deliver(event | change(event))
+        sent = await chat.shown(said.answer)
+        assert (sent.raw, sent.chat) == ("pushed", platform.place(said)[0])
+    assert (await platform.post(b"{", platform.signed())).status == 400
+    assert "s3ss10n" not in json.dumps([await chat.status(), await chat.site.log()])
+
+
+async def test_without_the_card_permissions_everything_goes_as_text(connect):
+    chat = await connect(Stream, lambda platform: setattr(platform, "cards_allowed", False))
+    gate = asyncio.Event()
+    await chat.say(Say(["Begun ", "and done"], pause=gate))
+    await chat.until(lambda: chat.platform.cards)
+    gate.set()
+    await chat.shown("Begun and done")
+    assert "stream: false" in (await chat.status())["warning"]
+    await chat.say(Say(calls=[("lookup", {"k": "x"})]))
+    assert not (await chat.shown("/approve")).buttons
+
+
+async def test_the_stream_holds_a_message_echoes_pings_and_connects_again(connect, monkeypatch):
+    monkeypatch.setattr(transports, "STORE_PAUSE", 0)
+    chat = await connect(Stream)
+    platform, channel = chat.platform, chat.site.gateway.channels.all[CHANNEL]
+
+    async def refuse_once(*messages):
+        del channel.take
+        raise TryLater("the disk is full")
+
+    channel.take = refuse_once
+    await chat.exchange()
+    await platform.sockets[0].send_str("[")
+    assert json.loads((await platform.deliver({"opaque": "o1"}, "ping"))["data"]) == {"opaque": "o1"}
+
+    monkeypatch.setattr(transports, "HEARTBEAT", 0.05)
+    platform.deaf = True
+    await platform.sockets[0].send_json(platform.frame({}, "disconnect"))
+    await chat.until(lambda: platform.opened > 2)

@@ -1,0 +1,143 @@
+"""What is WeCom's own. The rest is in the contract suite."""
+
+import os
+
+import msgspec
+import pytest
+
+from hermes_gw.channels.contract import Post, Upload
+from hermes_gw.channels.errors import Malformed
+from hermes_gw.channels.markup import Document
+from hermes_gw.channels.wecom import envelope, events, link
+from hermes_gw.channels.wecom.app import App as Adapter
+from hermes_gw.channels.wecom.settings import WeComSettings
+from hermes_gw.core.delivery import ReplyAddress
+from hermes_gw.core.units import Secret
+from tests.fakes.platforms.base import CHANNEL, File
+from tests.fakes.platforms.oracles import consult
+from tests.fakes.platforms.wecom import CORP, KEY, TOKEN, App, Robot
+
+APP_SDK = """
+from wechatpy.enterprise import parse_message
+from wechatpy.enterprise.crypto import WeChatCrypto
+
+crypto, query = WeChatCrypto(*given["keys"]), given["query"]
+xml = crypto.decrypt_message({"Encrypt": given["sealed"]}, query["msg_signature"], query["timestamp"], query["nonce"])
+message = parse_message(xml)
+found = [message.source, message.content, crypto.encrypt_message(xml, "n2", query["timestamp"])]
+"""
+ROBOT_SDK = """
+from aibot.crypto_utils import decrypt_file
+from aibot.types import WsCmd
+
+found = [decrypt_file(bytes.fromhex(given["data"]), given["key"]).decode(), WsCmd.CALLBACK, WsCmd.EVENT_CALLBACK]
+"""
+
+
+def test_known_values():
+    sealed = "2nLK4qcOJ9LJdlCDACFQq/UqHRZ12aU0oof5QGomQ8A="
+    assert envelope.signature("k3y", "1700000000", "n1", sealed) == "7c996f8eaca7b29bbc343e83c6a5ef831ee88a87"
+    assert envelope.unseal(KEY, "ww1", sealed) == b"hello"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_xml_has_no_entities(encoding):
+    assert envelope.fields("<xml><A><![CDATA[<你\x08]]>&amp;</A><B><A>x</A></B></xml>".encode()) == {"A": "<你&"}
+    for xml in ('<!DOCTYPE x [<!ENTITY a "b">]><x><A>&a;</A></x>', "<x><A>&a;</A></x>", "<x>" * 100_000, ""):
+        with pytest.raises(Malformed):
+            envelope.fields(xml.encode(encoding))
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "expected"),
+    [
+        ("@Hermes /new", "", "/new"),
+        ("你好@Hermes\u2005吗", "", "你好\u2005吗"),
+        ("@Bob ask @My Robot now", "My Robot", "@Bob ask  now"),
+        ("mail a@b.c @Hermes", "", "mail a@b.c @Hermes"),
+    ],
+)
+def test_the_robots_mention(text, name, expected):
+    body = {"msgid": "m", "chattype": "group", "chatid": "g", "from": {"userid": "u"}, "text": {"content": text}}
+    assert events.said(msgspec.convert(body, events.Callback), "r", CHANNEL, name).text == expected
+
+
+def test_an_apps_markdown_has_no_escapes_to_rely_on():
+    markdown = '# T\n**b** <a href="x">y</a> `<font>` \\[c\\](d) \\*\\*e\\*\\*\n\n\\# f'
+    [part] = Document(markdown).parts(Adapter.capabilities.format)
+    assert part.text.replace("\u200b", "·") == '# T\n\n**b** <·a href="x">y<·/a> `<·font>` [c]·(d) *·*e*·*·\n\n·# f'
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({}, "needs `bot_id`"),
+        ({"bot_id": "b", "corp_id": "c"}, "are for `mode: app`"),
+        ({"mode": "app", "corp_id": "c"}, "`mode: app` needs"),
+        ({"mode": "app", "corp_id": "c", "agent_id": 1, "token": "t", "encoding_aes_key": "k"}, "43 characters"),
+    ],
+)
+def test_settings_that_cannot_work(keys, cause):
+    with pytest.raises(ValueError, match=cause):
+        WeComSettings(name="a", secret=Secret("s"), **keys)
+
+
+async def test_an_apps_handshake_token_and_sdk(connect):
+    chat = await connect(App)
+    platform = chat.platform
+    sealed, query = platform.seal("hello")
+    assert (await platform.post(None, method="GET", echostr=sealed, **query)).text == "hello"
+    assert (await platform.post(None, method="GET", echostr=f"A{sealed}", **query)).status == 401
+    await chat.exchange()
+
+    platform.token = "renewed"
+    await platform.deliver(platform.xml(platform.user, MsgType="voice", MediaId="gone", MsgId=77))
+    await chat.shown("40007")
+    sealed, query = platform.seal(await platform.event(said := chat.message(text="1 < 2 你好")))
+    *read, theirs = consult("wechatpy", APP_SDK, {"keys": [TOKEN, KEY, CORP], "sealed": sealed, "query": query})
+    assert read == [platform.user, said.text]
+    signed = {"nonce": "n2", "msg_signature": envelope.fields(theirs.encode())["MsgSignature"]}
+    assert (await platform.post(theirs.encode(), **query | signed)).status == 200
+    await chat.shown(said.answer)
+
+
+async def test_a_robots_files_and_late_replies(connect):
+    chat = await connect(Robot)
+    platform = chat.platform
+    await chat.until(platform.connected)
+    event = await platform.event(said := chat.message())
+    offered = platform.offer(File("报告.txt", "", b"The file's words"))
+    event["body"]["quote"] = {"msgtype": "file", "file": offered}
+    await platform.deliver(event)
+    assert (await chat.shown(said.answer)).raw == "stream"
+    assert "报告.txt" in chat.asked(said) and "The file's words" in chat.asked(said)
+    [stored] = platform.files.values()
+    found = consult("aibot", ROBOT_SDK, {"data": stored.data.hex(), "key": offered["aeskey"]})
+    assert found == ["The file's words", event["cmd"], platform.happened()["cmd"]]
+
+    event = await platform.event(said := chat.message())
+    platform.questions.clear()
+    await platform.deliver(event)
+    assert (await chat.shown(said.answer)).raw == "markdown"
+
+    large = Upload("a.bin", "", os.urandom(1_100_000))
+    adapter = chat.site.gateway.channels.all[CHANNEL].adapter
+    await adapter.send(ReplyAddress(CHANNEL, platform.user), Post("k", files=(large,)))
+    assert platform.sent[-1].files[0].data == large.data
+
+
+async def test_a_robot_leaves_a_silent_socket_and_rests_once_evicted(connect, monkeypatch):
+    chat = await connect(Robot)
+    platform = chat.platform
+    await chat.until(platform.connected)
+    with monkeypatch.context() as patch:
+        patch.setattr(link, "HEARTBEAT", 0.01)
+        patch.setattr(link, "ANSWER_SECONDS", 0.1)
+        platform.deaf = True
+        await platform.disconnect()
+        await chat.until(lambda: platform.opened > 2)
+    platform.deaf = False
+    await platform.disconnect()
+    await chat.exchange()
+    await platform.deliver(platform.happened(eventtype="disconnected_event"))
+    assert "another program" in (await chat.becomes("unhealthy"))["cause"]

@@ -1,0 +1,97 @@
+"""What is WhatsApp's own. The rest is in the contract suite."""
+
+import json
+import time
+
+import pytest
+
+from hermes_gw.channels.whatsapp import graph, number
+from tests.fakes.model import Say
+from tests.fakes.platforms.base import PNG, File
+from tests.fakes.platforms.oracles import consult
+from tests.fakes.platforms.whatsapp import NUMBER, SECRET, VERIFY, WhatsApp
+
+SDK = """
+from unittest import mock
+from pywa import WhatsApp, errors, types, utils
+from pywa.types.base_update import RawUpdate
+
+client = WhatsApp(phone_id=given["number"], token="t")
+said, click = (RawUpdate(body.encode(), hmac_header=None, update_hash="") for body in given["bodies"])
+message, pressed = types.Message.from_update(client, said), types.CallbackButton.from_update(client, click)
+client.api._request = mock.Mock(side_effect=InterruptedError)
+buttons = [types.Button(title, id) for title, id in given["buttons"]]
+try:
+    client.send_message(message.from_user.wa_id, given["text"], buttons=buttons, tracker=given["key"])
+except InterruptedError:
+    pass
+kinds = [errors.WhatsAppError.from_dict({"code": code, "message": ""}) for code in given["codes"]]
+found = {
+    "signed": utils.webhook_updates_validator(given["secret"], given["bodies"][0].encode(), given["signature"]),
+    "read": [message.caption, message.image.mime_type, pressed.data],
+    "sent": client.api._request.call_args.kwargs["json"],
+    "throttling": all(isinstance(kind, errors.ThrottlingError) for kind in kinds),
+}
+"""
+
+
+def test_a_known_signature():
+    expected = "sha256=32db719f172c48e89dbfa56ed20d9e19cdbfdbe9f652ccdf5fa03494d2444853"
+    assert number.signature("k3y", b'{"a":1}') == expected
+
+
+async def test_the_sdk_reads_and_writes_the_same(connect):
+    chat = await connect(WhatsApp)
+    platform = chat.platform
+    said = await chat.say(Say(calls=[("lookup", {"k": "x"})]), file=File("", "image/png", PNG))
+    question = await chat.shown("lookup")
+    bodies = [json.dumps(event) for event in (said.event, await platform.click(question, 0))]
+    [signature] = platform.signed(bodies[0].encode()).values()
+    given = {"number": NUMBER, "secret": SECRET, "bodies": bodies, "signature": signature, "codes": [*graph.PAUSES]}
+    given |= {"text": question.text, "buttons": question.buttons, "key": question.raw["biz_opaque_callback_data"]}
+    assert consult("pywa", SDK, given) == {
+        "signed": True,
+        "read": [said.text, "image/png", question.buttons[0][1]],
+        "sent": question.raw,
+        "throttling": True,
+    }
+
+
+async def test_handshake_batches_quotes_and_hidden_numbers(connect):
+    chat = await connect(WhatsApp, allow=["+49 151 1000-0001", "US.77"])
+    platform, handshake = chat.platform, {"hub.mode": "subscribe", "hub.challenge": "c1"}
+    assert (await platform.post(None, method="GET", **handshake, **{"hub.verify_token": VERIFY})).text == "c1"
+    assert (await platform.post(None, method="GET", **handshake)).status == 401
+    assert (await platform.post(b"{", platform.signed(b"{"))).status == 400
+
+    first = await chat.exchange()
+    await chat.settled()
+    quoting, hidden, elsewhere, overheard = (chat.message() for _ in range(4))
+    context = {"from": platform.bot, "id": platform.sent[0].id}
+    batch = [
+        platform.written(platform.user, "reaction", {"emoji": "👍"}),
+        platform.written(platform.user, "text", {"body": overheard.text}, group_id="Z3JvdXA"),
+        json.loads(json.dumps(await platform.event(elsewhere)).replace(NUMBER, "1")),
+        platform.notification(statuses=[{"id": "wamid.0", "status": "read"}]),
+        platform.written(platform.user, "text", {"body": quoting.text}, context=context),
+        platform.written("US.77", "text", {"body": hidden.text}, context=context),
+    ]
+    await platform.deliver({"entry": [entry for one in batch for entry in one["entry"]]})
+    await chat.settled()
+    assert {sent.text for sent in platform.sent} == {first.answer, quoting.answer, hidden.answer}
+    assert first.answer in chat.asked(quoting) and first.answer not in chat.asked(hidden)
+    assert chat.showing(hidden.answer)[0].raw["recipient"] == "US.77"
+
+
+@pytest.mark.parametrize("status", ["failed", "sent"])
+async def test_a_late_answer_that_is_refused_afterwards_is_a_dead_letter(connect, status):
+    chat = await connect(WhatsApp)
+    platform, said = chat.platform, chat.message()
+    long_ago = str(int(time.time()) - 85_000)
+    await platform.deliver(platform.written(platform.user, "text", {"body": said.text}, timestamp=long_ago))
+    key = (await chat.shown(said.answer)).raw["biz_opaque_callback_data"]
+    told = {"status": status, "biz_opaque_callback_data": key, "errors": [{"code": 131047}] * (status == "failed")}
+    await platform.deliver(platform.notification(statuses=[told]))
+    await chat.settled()
+    letters = (await chat.site.admin.get("/api/admin/dead-letters")).ok["items"]
+    assert ["24 hours" in letter["cause"] for letter in letters] == [True] * (status == "failed")
