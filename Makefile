@@ -11,7 +11,7 @@ INSTALL := -m pip install --quiet --disable-pip-version-check --constraint packa
 PROJECT := pyproject.toml packaging/constraints.txt
 NATIVE := setup.py $(shell find native -type f -not -name '*.pyc')
 SOURCES := $(shell find app/hermes_gw packaging -type f -not -name '*.pyc' -not -name '*.so' -not -name '*.table')
-BENCHMARKS ?= tokens turn compression long_session run_code
+BENCHMARKS ?= tokens turn export pages compression long_session run_code plan intent memory
 
 .PHONY: run setup local test binary e2e bench constraints
 .DELETE_ON_ERROR:

@@ -90,6 +90,7 @@ def model_and_gateway(**sections):
         program = os.environ.get("BENCH_WRAPPER", "-m hermes_gw").split()
         gateway = stack.enter_context(started(*program, "serve", *options, log=log))
         gateway.key = (folder / "data" / "admin.key").read_text().strip()
+        gateway.config = folder / "config.yaml"
         yield model, gateway
 
 

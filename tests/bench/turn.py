@@ -7,6 +7,7 @@ servers, and the figures are those of the median round.
 import asyncio
 import itertools
 import time
+from functools import partial
 from statistics import median, quantiles
 
 import uvloop
@@ -49,6 +50,15 @@ async def make_keys(gateway):
     return itertools.cycle(itertools.chain(*await asyncio.gather(*map(some, range(CONNECTIONS)))))
 
 
+def stored_session(keys):
+    key, body = next(keys), {"message": MESSAGE}
+
+    async def turn(connection):
+        body["session_id"] = (await connection.post("/api/chat", key, body))["session_id"]
+
+    return turn
+
+
 async def run(proxy, gateway):
     keys = await make_keys(gateway)
 
@@ -56,14 +66,7 @@ async def run(proxy, gateway):
         body = {"model": "main", "messages": [{"role": "user", "content": MESSAGE}]}
         return lambda connection: connection.post("/v1/chat/completions", "none", body)
 
-    def stored():
-        key, body = next(keys), {"message": MESSAGE}
-
-        async def turn(connection):
-            body["session_id"] = (await connection.post("/api/chat", key, body))["session_id"]
-
-        return turn
-
+    stored = partial(stored_session, keys)
     rounds = [(await measure(proxy, proxied), await measure(gateway, stored)) for _ in range(WARM_UP + ROUNDS)][
         WARM_UP:
     ]

@@ -40,8 +40,7 @@ async def webhook(request: ApiRequest, name: FromPath[str]) -> Response[bytes]:
     headers = {key.decode("latin-1"): value.decode("latin-1") for key, value in request.scope["headers"]}
     asked = WebRequest(request.method, headers, dict(request.query_params), await request.body())
     reply = await request.gateway.channels.webhook(name, asked)
-    # A handshake echoes what the caller sent.
-    return Response(reply.body, media_type=reply.media_type, headers={"X-Content-Type-Options": "nosniff"})
+    return Response(reply.body, media_type=reply.media_type)
 
 
 @get("/api/admin/channels", permission=MONITOR)

@@ -1,6 +1,7 @@
 """Joins the readers of the journal to the gateway's parts: what alerts and metrics watch, and where alerts go."""
 
 import shutil
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
@@ -17,12 +18,13 @@ from hermes_gw.insight.alerts.history import Alert
 from hermes_gw.insight.alerts.settings import ToChannel
 from hermes_gw.insight.service import Insight
 from hermes_gw.outbound.client import Client
+from hermes_gw.sandbox.service import LocalSandbox
 from hermes_gw.store.directory import DATABASE
 
 _HEALTH = {"healthy": 1, "degraded": 0.5, "unhealthy": 0}
 
 
-def watch(gateway: Gateway, client: Client, data_dir: Path) -> Insight:
+def watch(gateway: Gateway, client: Client, sandbox: LocalSandbox, data_dir: Path) -> Insight:
     channels, catalog = gateway.channels, gateway.catalog
 
     def disk_used() -> float:
@@ -68,6 +70,14 @@ def watch(gateway: Gateway, client: Client, data_dir: Path) -> Insight:
     metrics.gauge("hermes_database_bytes", "The database file.", lambda: (data_dir / DATABASE).stat().st_size)
     metrics.gauge(
         "hermes_export_queue_depth", "Traces that wait for the collector.", lambda: len(insight.exporter.waiting)
+    )
+    metrics.gauge("hermes_sandbox_running", "Sandboxes that run a call.", lambda: sandbox.load[0])
+    metrics.gauge("hermes_sandbox_ready", "Sandboxes that wait for one.", lambda: sandbox.load[1])
+    metrics.gauges(
+        "hermes_tools_available",
+        "Versions of tools that can work now.",
+        "source",
+        lambda: Counter(str(one.source) for one in gateway.toolbox.registry.all() if not one.tool.unavailable),
     )
     metrics.gauges(
         "hermes_alert_firing",

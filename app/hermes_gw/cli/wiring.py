@@ -130,7 +130,7 @@ class Assembly:
         self.gateway = gateway
         self.sandbox = sandbox
         self.mcp = Servers(gateway.toolbox.registry, sandbox, surroundings.environment, gateway.log)
-        self.insight = watch(gateway, client, surroundings.data_dir)
+        self.insight = watch(gateway, client, sandbox, surroundings.data_dir)
         self.address: str | None = None
         self.started_at = ids.now()
         self.tls: ssl.SSLContext | None = None

@@ -122,7 +122,10 @@ class Offers:
         by_name = {version.spec.name: version for version in versions}
         first = _fitting(list(by_name), sizes, budget // 2)
         latest = _fitting(
-            [name for name in reversed(found) if name in names and name not in first], sizes, budget // 2, 1
+            [name for name in reversed(dict.fromkeys(found)) if name in names and name not in first],
+            sizes,
+            budget // 2,
+            1,
         )
         search = Version(
             _Search([v.definition for name, v in by_name.items() if name not in first]), "built_in", self._search_load

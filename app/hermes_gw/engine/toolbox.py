@@ -29,11 +29,27 @@ class Toolbox:
         self.gate = Gate(services, self.registry, users, self.files, actions)
         self._users = users
 
-    def offer(self, identity: Identity, session: Session, agent: AgentSettings, options: Options, window: int) -> Offer:
+    def offer(
+        self,
+        identity: Identity,
+        session: Session,
+        agent: AgentSettings,
+        options: Options,
+        window: int,
+        hinted: tuple[str, ...] = (),
+    ) -> Offer:
+        """`hinted` are tools that the intent named. Where not all fit the prompt, they count as found by a search."""
         if not agent.tools:
             return NO_OFFER
         theirs = frozenset(tool.name for tool in options.tools) if options.tools else _NONE
         budget = min(self.registry.settings.max_schema_tokens, window // 4)
         return self.offers.offer(
-            self._users.roles, identity, session.id, agent.tools, theirs, session.found_tools, budget, agent.memory
+            self._users.roles,
+            identity,
+            session.id,
+            agent.tools,
+            theirs,
+            session.found_tools + hinted,
+            budget,
+            agent.memory,
         )

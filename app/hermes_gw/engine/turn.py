@@ -156,7 +156,8 @@ class TurnRun:
         job = self._job
         if any(model.endpoint.tools for model in models) and not job.turn.accepted.degraded:
             budget = max(map(self._prompter.budget, models))
-            offer = self._toolbox.offer(job.identity, job.session, job.agent, job.options, budget)
+            hinted = self._understood.guess.tools if self._understood.guess else ()
+            offer = self._toolbox.offer(job.identity, job.session, job.agent, job.options, budget, hinted)
             self._prompter.offer = (self._scratch.planning and offer.planning) or offer
 
     async def _choose(self) -> Route:
@@ -174,6 +175,8 @@ class TurnRun:
         self._understood = understood = await understand(self._services, job, self._prompter.offer)
         if self._prompter.offer.planning and wants_own_plan(understood, self._prompter.budget(models[0])):
             self._scratch.planning, self._prompter.offer = True, self._prompter.offer.planning
+        if self._prompter.offer.search and understood.guess and understood.guess.tools:
+            self._offer_tools(models)
         if job.options.constraints is None and router.is_fixed(hint) and not job.turn.accepted.degraded:
             return router.choose(Need(hint, among=among))
         window = self._prompter.window(models[0])

@@ -59,7 +59,7 @@ async def ask_for_intent(
 ) -> Guess:
     router = calls.router
     route = router.for_small_job(router.choose(Need(hint, among=agent.models)), agent.models)
-    tools = tuple(spec.name for spec in offer.specs)
+    tools = tuple(sorted(offer.names))
     return await services.intents.ask_model(text, guess, tools, partial(calls.ask, route, purpose="intent"))
 
 

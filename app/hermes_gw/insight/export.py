@@ -52,7 +52,7 @@ class Exporter:
 
     async def run(self) -> NoReturn:
         while True:
-            await asyncio.sleep(max(0.05, self.settings.interval) if self.settings else 1)
+            await asyncio.sleep(max(0.05, self.settings.interval) if self.settings else 0.5)
             try:
                 await self.flush()
             except Exception as error:  # noqa: BLE001 - one batch ends here, and the next must still come

@@ -63,6 +63,11 @@ class LocalSandbox:
         self._empty_pool()
         self._refill_soon(0)
 
+    @property
+    def load(self) -> tuple[int, int]:
+        """Sandboxes that run a call, and those that wait for one."""
+        return len(self._running), len(self._pool)
+
     @cached_property
     def _found(self) -> dict[str, int | str]:
         return probe()
