@@ -164,7 +164,7 @@ async def test_new_moves_the_chat_to_another_session_and_a_redelivered_command_r
     await far.ask("/undo", id="u"), await far.write("/undo", id="u")
     await far.ask("third")
     assert "first" in prompt(model) and "second" not in prompt(model)
-    await far.ask("!new")
+    await far.ask("!new", files={"quoted.txt": b"first"})
     await site.restart()
     await far.ask("fourth")
     assert "first" not in prompt(model)

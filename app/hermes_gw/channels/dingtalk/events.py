@@ -79,8 +79,8 @@ def said(payload: bytes | str, channel: str) -> Incoming | None:
     files: list[Attachment] = []
     text = (message.text.content + "".join(_read(message.msgtype, message.content, files))).strip()
     quoted = message.text.replied_msg or _Quoted()
-    # In a group, a file cannot mention the bot, but a reply to it can. With a file, a command would be a question.
-    quote = "".join(_read(quoted.msg_type, quoted.content, [] if text.startswith(tuple("/!／！")) else files))
+    # In a group, a file cannot mention the bot, but a reply to it can.
+    quote = "".join(_read(quoted.msg_type, quoted.content, files))
     return Incoming(
         message.msg_id,
         sender,

@@ -111,8 +111,6 @@ class Bot:
                 found = await self._api.call("GET", f"im/v1/messages/{parent}", _Found, query=as_sent)
             for item in found.data.items[:1]:
                 text, files = events.read(parent, item.msg_type, item.body.content, item.mentions or (), self._me)
-                # With a file, a command would be taken for a question.
-                files = () if message.text.startswith(tuple("/!／！")) else files
                 return replace(message, quote=text, attachments=message.attachments + files)
         return message
 

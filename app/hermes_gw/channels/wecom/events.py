@@ -56,8 +56,8 @@ def said(callback: Callback, req_id: str, channel: str, name: str) -> Incoming |
     if not (sender and callback.msgid) or (event and not text):
         return None
     text = (_unmentioned(text, name) if group else text).strip()
-    # In a group, a file cannot mention the robot, but a reply to it can. With a file, a command would be a question.
-    quote = _read(callback.quote, [] if text.startswith(tuple("/!／！")) else files) if callback.quote else ""
+    # In a group, a file cannot mention the robot, but a reply to it can.
+    quote = _read(callback.quote, files) if callback.quote else ""
     return Incoming(
         callback.msgid,
         sender,

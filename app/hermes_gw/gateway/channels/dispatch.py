@@ -82,7 +82,7 @@ class Dispatcher:
             idempotency=Idempotency(id, b""),
             language=message.language,
         )
-        if not message.attachments and (command := command_in(message.text)):
+        if command := command_in(message.text):  # A file that comes with it is one that it replies to.
             done = await gateway.commands.run(command, inbound)
             if done.session is not None and done.session is not session:
                 await self._claims.claim(stream, self._claims.current(stream), Claimed(done.session.id))
