@@ -49,7 +49,7 @@ def joined(some):
 
 
 async def fill(memory, memories):
-    """As `remember` stores them, but many to a commit."""
+    """As `remember` stores them, but many to a commit; then a round of housekeeping."""
     keys = {shelf: await memory.shelves.key(shelf) for shelf in dict.fromkeys(shelf for shelf, _ in memories)}
 
     def store(shelf, text):
@@ -59,6 +59,7 @@ async def fill(memory, memories):
 
     for start in range(0, len(memories), 500):
         await asyncio.gather(*itertools.starmap(store, memories[start : start + 500]))
+    await memory.tidy()
 
 
 class Exhaustive:

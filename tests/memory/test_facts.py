@@ -319,9 +319,14 @@ async def test_the_index_is_rebuilt_and_verified(site, alice):
     assert await kept(alice, q="likes") == ["I like tea"]
 
 
-async def test_an_old_memory_is_found_by_common_words_together(site):
+async def test_an_old_memory_is_found_by_common_words_together(site, monkeypatch):
     keeper = site.gateway.keeper
     old = await keeper.add("ann", "red kite")
     for number in range(420):
         await keeper.add("ann", f"{('red', 'kite')[number % 2]} n{number}")
     assert (await keeper.listing("ann", "a red kite", 1)) == [old]
+    monkeypatch.setattr("hermes_gw.store.journal._MOST_SEGMENTS", 1)
+    segments = "SELECT count(DISTINCT segid) FROM terms_idx"
+    assert site.gateway.journal.lookup(segments) > [(1,)]
+    await site.pass_time()
+    assert site.gateway.journal.lookup(segments) == [(1,)] and await keeper.listing("ann", "red kite", 1) == [old]

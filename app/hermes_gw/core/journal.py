@@ -123,6 +123,9 @@ class Journal(Protocol):
     async def expire_pieces(self, scope_prefix: str, unused_since: int) -> None:
         """Destroy the pieces under these scopes that no event has used since the given time."""
 
+    async def merge_index(self, table: str) -> None:
+        """Join a projection's FTS5 index into one segment if it lies in many, in each of which a search must look."""
+
     async def scrub(self) -> None:
         """Remove from disk the last traces of what was destroyed."""
 

@@ -77,3 +77,4 @@ class Memory:
         await self.shelves.finish_clearing()
         await self.personal.expire_summaries(self._clock() - self.settings.summary_retention.ms)
         await self.knowledge.tidy()
+        await self._journal.merge_index("terms")

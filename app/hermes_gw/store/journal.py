@@ -28,6 +28,7 @@ from hermes_gw.store.writer import Writer
 _HEAVY_BYTES, _HEAVY_ENTRIES = 256 * 1024, 32
 # Housekeeping takes this many rows to a transaction, so that turns do not wait long behind it.
 _BATCH = 200
+_MOST_SEGMENTS = 8
 _EVENTS = (
     f"SELECT {HEADER_COLUMNS}, digest, data FROM events LEFT JOIN slots ON slots.id = events.slot WHERE stream = ?"
 )
@@ -148,6 +149,12 @@ class LocalJournal:
         for start in range(0, len(keys), _BATCH):
             job = partial(self._tables.drop_pieces, keys[start : start + _BATCH], unused_since)
             await self._writer.submit(job, heavy=True)
+
+    async def merge_index(self, table: str) -> None:
+        ((segments,),) = await self.query(f'SELECT count(DISTINCT segid) FROM "{table}_idx"')
+        pages = -_BATCH if segments > _MOST_SEGMENTS else 0
+        while pages and await self._writer.submit(partial(self._tables.merge_index, table, pages), heavy=True):
+            pages = _BATCH
 
     async def scrub(self) -> None:
         await self._writer.scrub()

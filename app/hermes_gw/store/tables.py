@@ -140,5 +140,11 @@ class Tables:
             self._release([slot for (slot,) in self._execute(f"SELECT slot {where}", (*key, unused_since))])
             self._execute(f"DELETE {where}", (*key, unused_since))
 
+    def merge_index(self, table: str, pages: int) -> bool:
+        """Whether there was work. To FTS5, a negative number starts a merge of all, and a positive one goes on."""
+        before = self._connection.total_changes
+        self._execute(f"""INSERT INTO "{table}" ("{table}", rank) VALUES ('merge', ?)""", (pages,))
+        return self._connection.total_changes - before > 1
+
     def note_write_check(self, at: int) -> None:
         self._execute("INSERT OR REPLACE INTO write_check VALUES (1, ?)", (at,))
