@@ -11,6 +11,8 @@ INSTALL := -m pip install --quiet --disable-pip-version-check --constraint packa
 PROJECT := pyproject.toml packaging/constraints.txt
 NATIVE := setup.py $(shell find native -type f -not -name '*.pyc')
 SOURCES := $(shell find app/hermes_gw packaging -type f -not -name '*.pyc' -not -name '*.so' -not -name '*.table')
+# Most tests wait for sockets or children for a part of their time, so one more than the cores keeps them all busy.
+JOBS ?= $(shell n=$$(nproc); echo $$((n < 8 ? n + 1 : 8)))
 BENCHMARKS ?= tokens turn export pages compression long_session run_code plan intent memory
 
 .PHONY: run setup local test binary e2e bench constraints
@@ -30,7 +32,7 @@ test: .venv/.extra-dev setup
 	$(BIN)/ruff check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses $(JOBS) --dist worksteal $(ARGS)
 
 binary: dist/hermes-gw
 

@@ -91,7 +91,6 @@ setup(
                 extra_compile_args=FLAGS,
             )
             for name, folder in KERNELS.items()
-            if folder.exists()
         ),
     ],
 )

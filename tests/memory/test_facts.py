@@ -330,3 +330,9 @@ async def test_an_old_memory_is_found_by_common_words_together(site, monkeypatch
     assert site.gateway.journal.lookup(segments) > [(1,)]
     await site.pass_time()
     assert site.gateway.journal.lookup(segments) == [(1,)] and await keeper.listing("ann", "red kite", 1) == [old]
+
+
+async def test_a_role_that_may_not_use_remember_states_no_wish_either(start):
+    alice = await (await start(roles={"user": {"tools": {"remember": "deny"}}})).user("alice")
+    await alice.chat("Remember that I like tea")
+    assert (await alice.get("/api/memory")).ok["items"] == []

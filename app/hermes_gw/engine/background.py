@@ -14,6 +14,7 @@ from hermes_gw.engine.intent.settings import Effects
 from hermes_gw.engine.live import Stopped
 from hermes_gw.engine.prompt import Prompter
 from hermes_gw.engine.records import call_entries
+from hermes_gw.engine.toolbox import Toolbox
 from hermes_gw.engine.window import Background, Line
 from hermes_gw.memory.events import Origin, Shelf
 from hermes_gw.memory.personal import shelves_of
@@ -73,7 +74,7 @@ def origin_in(session: Session, user: str, message: str) -> Origin:
 
 
 async def recall(
-    services: Services, job: Job, prompter: Prompter, asked: Message, effects: Effects, model: Model
+    services: Services, job: Job, prompter: Prompter, asked: Message, effects: Effects, model: Model, toolbox: Toolbox
 ) -> list[Entry]:
     """Gives the prompter its background, and returns the events that record it."""
     session, stocked = job.session, services.memory.shelves.stocked
@@ -83,6 +84,8 @@ async def recall(
     # A call beside a session is a front end's own, such as for a title, and only quotes the user.
     quotes = session.created.kind == "call" and session.created.parent
     stated = wishes(asked.words) if personal and is_new and not quotes and asked in job.turn.input.messages[-1:] else ()
+    if stated and not toolbox.allows(job.identity, job.session, "remember", {"text": stated[0]}):
+        stated = ()
     if not (
         stated
         or session.recalled

@@ -1,7 +1,10 @@
 """All that serves tool calls, joined."""
 
+from typing import Any
+
 from hermes_gw.access.actions import Actions
 from hermes_gw.access.identify import Identifier
+from hermes_gw.access.tool_rules import Circumstances, verdict
 from hermes_gw.access.users import Users
 from hermes_gw.core.identity import Identity
 from hermes_gw.engine.approvals import Approvals
@@ -53,3 +56,10 @@ class Toolbox:
             budget,
             agent.memory,
         )
+
+    def allows(self, identity: Identity, session: Session, name: str, arguments: dict[str, Any]) -> bool:
+        """Whether the caller's roles would let this call run unasked: for what the gateway does in a tool's place."""
+        tool = self.registry.resolve(name, identity.user, session.id)
+        now = Circumstances(arguments, session.calls_of.get(name, 0), self._users.clock())
+        roles = self._users.roles.named(identity.roles)
+        return tool is not None and verdict(roles, name, tool.definition.permissions, now) == "allow"

@@ -121,7 +121,9 @@ class TurnRun:
         route = await self._choose()
         model = route.chain[0]
         if (asked := self._understood.asked) and job.agent.memory and not turn.accepted.degraded:
-            self._recalled = await recall(self._services, job, self._prompter, asked, self._understood.effects, model)
+            self._recalled = await recall(
+                self._services, job, self._prompter, asked, self._understood.effects, model, self._toolbox
+            )
             if self._recalled and isinstance(event := self._recalled[-1].event, e.Recalled):
                 self._services.metrics.count("recalls", event.outcome)
         if job.session.created.kind == "kept":

@@ -163,7 +163,7 @@ class Intake:
                 )
         else:
             created = e.Created(
-                payer.user, payer.agent, payer.channel, "kept" if inbound.keep else "call", inbound.beside
+                inbound.identity.owner, payer.agent, payer.channel, "kept" if inbound.keep else "call", inbound.beside
             )
             entries.append(e.entry(created, e.Labels(topic_of(messages)) if inbound.keep else None))
         pieces: tuple[Piece, ...] = ()

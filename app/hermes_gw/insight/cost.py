@@ -14,7 +14,8 @@ from hermes_gw.insight.spreadsheet import cell, csv_lines
 
 Grouping = Literal["user", "model", "agent", "channel", "purpose", "tool", "day"]
 EPOCH = date(1970, 1, 1)
-_SUMS = "sum(turns), sum(calls), sum(input), sum(cached_input), sum(cache_write), sum(output), sum(cost), total(saved)"
+_SUMS = """sum(turns), sum(calls), sum(input), sum(cached_input), sum(cache_write), sum(output), round(sum(cost), 12),
+    round(total(saved), 12)"""
 
 
 class Spend(Struct):

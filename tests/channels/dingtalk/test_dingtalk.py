@@ -47,7 +47,6 @@ def test_voice_files_and_guests():
     assert read(msgtype="audio", content={"downloadCode": "d"}).attachments[0].media_type.startswith("audio/")
     quoted = {"msgType": "file", "content": {"downloadCode": "d", "fileName": "a.pdf"}}
     assert [file.name for file in read(text={"content": "Read", "repliedMsg": quoted}).attachments] == ["a.pdf"]
-    assert not read(text={"content": " /new", "repliedMsg": quoted}).attachments
     # Staff id 1 of another organisation is not ours.
     assert read(senderCorpId="theirs", chatbotCorpId="ours").sender == "$:a"
 

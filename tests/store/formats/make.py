@@ -9,22 +9,34 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+from hermes_gw.engine.intent.examples import Example
 from hermes_gw.store.migrations import MIGRATIONS
 from tests.fakes.model import FakeModel, Say
 from tests.fakes.summaries import with_summaries
 from tests.fakes.tools import Tools
+from tests.gateway.channels.rig import SECRET, Far
 from tests.harness import UNLIMITED, Site, new_http, until
 
 HERE = Path(__file__).parent
+PASSWORD = "a long password"
 
 
-def configuration(model):
+def configuration(model, far):
     return {
         "models": [{"name": "main", "url": model.url, "context_window": 2000, "price": {"input": 1, "output": 2}}],
-        "agents": [{"name": "default", "tools": ["lookup", "slow", "write_file"]}],
+        "agents": [{"name": "default", "tools": ["lookup", "slow", "write_file", "flow"]}],
         "roles": {"user": {"tools": {"slow": "ask"}}},
         "quota": UNLIMITED,
         "sandbox": {"pool": 0},
+        "memory": {"summaries": False},
+        "channels": [{"name": "chat", "type": "webhook", "secret": SECRET, "callback_url": far.url, "allow": ["bob"]}],
+        "custom_tools": [{"name": "flow", "type": "workflow", "steps": [{"name": "a", "tool": "lookup"}]}],
+        "intent": {
+            "rules": [{"intent": "run", "exact": "run it"}],
+            "intents": {"run": {"plan": "flow"}},
+            "ask_model": False,
+        },
+        "alerts": {"rules": [{"name": "calls", "metric": "tool.call_count", "threshold": 0}]},
     }
 
 
@@ -35,7 +47,32 @@ async def shown(site, user, paths):
     return {path: reply.text if "/files/" in path else reply.json for path, reply in replies.items()}
 
 
-async def use(site, model):
+async def use_the_rest(site, ann, far):
+    """What is stored outside sessions. Returns the routes that show it, and a cookie."""
+    trace = (await ann.chat("run it"))["trace_id"]
+    await ann.post("/api/feedback", {"trace_id": trace, "score": 1})
+    await site.assembly.insight.alerts.check()
+    for text in ("I live in Rome", "I live in Oslo", "我喜欢绿茶"):
+        await ann.post("/api/memory", {"text": text})
+    await ann.chat("/agent default")
+    await ann.chat("Remember that my editor is vim")
+    await site.admin.request("PUT", "/api/admin/knowledge/notes", {"roles": ["user"]})
+    await site.admin.post(
+        "/api/admin/knowledge/notes/documents", {"path": "a.md", "sections": [{"text": "Lunch is at noon"}]}
+    )
+    await ann.post("/api/schedules", {"prompt": "Report", "when": "0 9 * * *", "time_zone": "Asia/Shanghai"})
+    await site.gateway.intents.train([Example(f"{word} {n}", word) for word in ("billing", "outage") for n in range(5)])
+    await far.ask("hello", "bob"), await far.ask("let me in", "eve")
+    far.script.append(400)
+    await far.write("its answer is refused", "bob")
+    await far.unread()
+    await site.gateway.sign_ins.set_password("ann", PASSWORD)
+    paths = ["/api/memory", "/api/memory?q=绿茶", "/api/knowledge?q=lunch", "/api/schedules"]
+    admins = ("alerts", "pairing", "accounts", "dead-letters", "intent", f"traces/{trace}", f"replay/turns/{trace}")
+    return paths + [f"/api/admin/{more}" for more in admins], await site.gateway.sign_ins.with_key(ann.key, "")
+
+
+async def use(site, model, far):
     ann = await site.user("ann", personal=True)
     await site.user("gone")
     await site.admin.request("PATCH", "/api/admin/users", {"name": "gone", "roles": ["monitor"], "disabled": True})
@@ -60,6 +97,7 @@ async def use(site, model):
     for version in ("1.0.0", "1.1.0"):
         await site.admin.post("/api/admin/tools", {"name": "t", "type": "shell", "command": "true", "version": version})
     await site.admin.post("/api/admin/tools/t/rollout", {"version": "1.1.0", "percent": 10})
+    rest, cookie = await use_the_rest(site, ann, far)
     model.script(Say(calls=[("slow", {})]))
     parked = await ann.begin("needs approval")
     await ann.begin("waits behind it", parked)
@@ -72,16 +110,22 @@ async def use(site, model):
         "/api/approvals",
     ]
     paths += [f"/api/admin/{more}" for more in ("users", "keys", "cost", "audit?kind=tool", f"replay/sessions/{cold}")]
-    return {"now": site.clock(), "key": ann.key, "parked": parked, "shown": await shown(site, ann, paths)}
+    return {
+        "now": site.clock(),
+        "key": ann.key,
+        "parked": parked,
+        "cookie": cookie,
+        "shown": await shown(site, ann, paths + rest),
+    }
 
 
 async def main():
     with tempfile.TemporaryDirectory() as folder:
-        async with FakeModel() as model, new_http() as http:
+        async with FakeModel() as model, Far("chat") as far, new_http() as http:
             model.default = with_summaries()
-            site = Site(Path(folder), http, Tools())
-            site.write(configuration(model))
-            expected = await use(await site.start(), model)
+            site = far.site = Site(Path(folder), http, Tools())
+            site.write(configuration(model, far))
+            expected = await use(await site.start(), model, far)
             await site.stop()
         with tarfile.open(HERE / f"{len(MIGRATIONS)}.tar.xz", "x:xz") as archive:
             for name in ("hermes.db", "admin.key", "blobs"):
