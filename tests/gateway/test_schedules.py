@@ -5,7 +5,7 @@ import pytest
 
 from hermes_gw.core.errors import BadInput
 from hermes_gw.gateway.schedules import times
-from tests.fakes.model import Say
+from tests.fakes.model import Fail, Say
 from tests.harness import until
 
 AGENTS = [{"name": "default", "tools": ["schedule"]}]
@@ -23,6 +23,14 @@ NOW = int(datetime.fromisoformat("2030-03-27T10:00+01:00").timestamp()) * 1000  
         ("12:30 AM", "03-28 00:30"),
         ("Tomorrow at 9:05", "03-28 09:05"),
         ("明天下午3点", "03-28 15:00"),
+        ("明天下午三点半", "03-28 15:30"),
+        ("今晚八点零五分", "03-27 20:05"),
+        ("周五十一点二十五分", "03-29 11:25"),
+        ("中午12点", "03-27 12:00"),
+        ("半小时后", "03-27 10:30"),
+        ("两个半小时后", "03-27 12:30"),
+        ("in an hour", "03-27 11:00"),
+        ("9am tomorrow", "03-28 09:00"),
         ("wednesday 09:00", "04-03 09:00"),
         ("周五 18:30", "03-29 18:30"),
         ("2030-04-01 08:00", "04-01 08:00"),
@@ -42,6 +50,7 @@ def test_times_as_people_write_them(typed, due):
     [
         ("01/02/2031 09:00", "not a time"),
         ("2031-01-02", "not a time"),
+        ("明天晚上1点", "not a time"),
         ("25:00", "not a time"),
         ("20", "not a time"),
         ("", "not a time"),
@@ -167,3 +176,16 @@ async def test_limits_and_places_where_no_job_can_be_set(start, model):
     assert "this call has none" in model.requests[-1]["messages"][-1]["content"]
     await (await site.user("front")).complete("Remind me", headers={"X-Session-Id": "chat"})
     assert "tools" not in model.requests[-1]
+
+
+async def test_jobs_that_came_due_together_all_run_and_a_failed_turn_is_noted(start, model):
+    site = await start(quota={"per_user": {"max_active_sessions": 1}}, session={"retention": "30d"})
+    alice = await site.user("alice")
+    for _ in range(3):
+        assert (await alice.post("/api/schedules", {"prompt": "Report", "when": "in 100d"})).ok
+    await after(site, days=99)
+    model.script(Fail(400, "no thanks"))
+    await after(site, days=2)
+    for _ in range(2):
+        await after(site)
+    assert len(model.requests) == 3 and ["no thanks" in job["last_error"] for job in await jobs(alice)] == [True]

@@ -28,6 +28,10 @@ class RoleSettings(Settings, frozen=True):
     chat: bool = True
     tools: ToolRules = {}
 
+    @property
+    def granted(self) -> tuple[str, ...]:
+        return (*self.permissions, CHAT) if self.chat else self.permissions
+
 
 def with_built_in_rights(section: Any) -> Any:
     """In the section as the file has it, a built-in role keeps the keys that are not given."""
@@ -62,6 +66,4 @@ class Roles:
         return [self.all[name] for name in names if name in self.all]
 
     def permissions(self, names: Iterable[str]) -> frozenset[str]:
-        return frozenset(
-            name for role in self.named(names) for name in (*role.permissions, *([CHAT] if role.chat else []))
-        )
+        return frozenset(name for role in self.named(names) for name in role.granted)

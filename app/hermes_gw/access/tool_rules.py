@@ -91,7 +91,7 @@ ToolRules = dict[str, Action | Rule | tuple[Rule, ...]]
 
 class Role(Protocol):
     @property
-    def permissions(self) -> Sequence[str]: ...
+    def granted(self) -> Sequence[str]: ...
 
     @property
     def tools(self) -> ToolRules: ...
@@ -118,7 +118,7 @@ def verdict(roles: Sequence[Role], tool: str, needed: Sequence[str], now: Circum
         if not any(rule.action == "allow" for rule in rules):
             granting.append(role)
     by_rule = next((action for action in _STRONGEST_FIRST if action in actions), None)
-    granted = {permission for role in granting for permission in role.permissions}
+    granted = {permission for role in granting for permission in role.granted}
     return by_rule or ("allow" if granting and _covers(granted, needed) else "deny")
 
 
@@ -127,5 +127,5 @@ def may_ever(roles: Sequence[Role], tool: str, needed: Sequence[str]) -> bool:
     rules = [rule for role in roles for rule in _rules(role, tool)]
     if any(rule.action == "deny" and not rule.conditional for rule in rules):
         return False
-    granted = {permission for role in roles for permission in role.permissions}
+    granted = {permission for role in roles for permission in role.granted}
     return any(rule.action != "deny" for rule in rules) or _covers(granted, needed)

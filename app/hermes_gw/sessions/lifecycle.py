@@ -46,7 +46,12 @@ async def sweep(sessions: Sessions) -> list[StorageError]:
                 failures.append(error)
 
     if settings.retention is not None:
-        await each("kind = 'kept' AND status != 'deleted' AND active_at", now - settings.retention.ms, _expire)
+        awaited = "id IN (SELECT session FROM schedules WHERE due IS NOT NULL)"
+        await each(
+            f"kind = 'kept' AND status != 'deleted' AND NOT {awaited} AND active_at",
+            now - settings.retention.ms,
+            _expire,
+        )
     await each("status = 'deleted' AND status_at", now - settings.undo_delete.ms, _erase_deleted)
     orphans = "kind = 'call' AND parent IS NOT NULL AND parent NOT IN (SELECT id FROM sessions) AND active_at"
     await each(orphans, now, _erase_call)

@@ -13,16 +13,22 @@ def offered(request):
 
 async def test_the_model_may_write_a_plan_for_a_request_of_several_steps(with_plans, model):
     site = await with_plans(intent=SEVERAL)
-    id = (await site.admin.chat("hello"))["session_id"]
+    alice = await site.user("alice")
+    id = (await alice.chat("hello"))["session_id"]
     assert "run_plan" not in offered(model.requests[0])
-    model.script(calls("run_plan", {"steps": [echo("made_up_name", 1), echo("b", "{{made_up_name.result.k}}")]}))
-    events = (await site.admin.send("first this, then that", id, stream=True)).events
+    model.script(
+        calls(
+            "run_plan",
+            {"steps": [echo("made_up_name", 1), echo("b", "{{made_up_name.result.k}}")], "output": "{{b.result}}"},
+        )
+    )
+    events = (await alice.send("first this, then that", id, stream=True)).events
     assert offered(model.requests[1]) == [*offered(model.requests[0]), "run_plan"]
     assert last_result(model) == {"k": 1}
     progress = [(event["step"], event["state"]) for event in events if event["type"] == "step"]
     assert progress == [(step, state) for step in ("made_up_name", "b") for state in ("started", "finished")]
     assert [span["name"] for span in await site.spans(events[-1]["trace_id"], "step")] == ["step 1", "step 2"]
-    await site.admin.chat("hello", id)
+    await alice.chat("hello", id)
     assert offered(model.requests[-1]) == offered(model.requests[1])
 
 
@@ -104,3 +110,24 @@ async def test_stopping_the_turn_stops_every_step_and_records_it(with_plans, mod
     assert not shop.holding
     assert [entry["outcome"] for entry in await site.audit() if entry["kind"] != "admin"] == ["interrupted"] * 4
     assert (await site.admin.chat("hello", id))["reply"] == "ok"
+
+
+async def test_a_question_is_withdrawn_when_another_step_fails_the_plan(with_plans, model, shop):
+    site = await with_plans(
+        workflow([echo("a", 1), hold("b", timeout="50ms")]), roles={"user": {"tools": {"echo": "ask"}}}
+    )
+    alice = await site.user("alice")
+    model.script(calls("flow"))
+    await alice.chat("go")
+    assert "Step `b` failed" in last_result(model) and (await alice.get("/api/approvals")).ok["items"] == []
+    assert [name for name, _ in shop.calls] == ["hold"]
+
+
+async def test_an_agent_without_memory_reaches_none_through_a_workflow(with_plans, model):
+    site = await with_plans(
+        workflow([{"name": "a", "recall": "code"}]), agents=[{"name": "default", "tools": ["flow"], "memory": False}]
+    )
+    await site.admin.post("/api/memory", {"text": "The code is zebra"})
+    model.script(calls("flow"))
+    await site.admin.chat("go")
+    assert "The plan is refused" in last_result(model) and "zebra" not in str(model.requests)

@@ -72,7 +72,8 @@ async def test_a_failure_stops_skips_or_goes_on(with_plans, shop):
 @pytest.mark.parametrize(
     ("condition", "values"),
     [
-        ("{{n}}", {1: True, 0: False, "no": False, "text": True, "": False}),
+        ("{{n}}", {1: True, 0: False, "No.": False, "否": False, "text": True, "": False}),
+        ({"value": "hello", "equals": "{{n.absent}}"}, {1: False}),
         ({"value": "{{n}}", "equals": "yes"}, {"Yes\n": True, "no": False}),
         ({"value": "{{n}}", "equals": False}, {False: True, True: False}),
         ({"value": "{{n}}", "contains": "错误"}, {"有错误": True, "正常": False}),
@@ -118,6 +119,15 @@ async def test_loops_within_loops_and_doubling_results_have_a_ceiling(with_plans
     site = await with_plans(
         workflow([{"name": "outer", "each": "{{n}}", "steps": [inner]}]), workflow(doubling, "grow")
     )
+    wide = [*doubling[:4], {"name": "all", "each": "{{n}}", "steps": [{"name": "x", "aggregate": "{{s3.result}}!"}]}]
+    padded = [{"name": "x", "aggregate": "{{n}}", "separator": "x" * 100_000}]
+    assert (
+        await site.reload(
+            custom_tools=[*site.configuration["custom_tools"], workflow(wide, "wide"), workflow(padded, "padded")]
+        )
+    ).ok
+    assert "more than 64,000,000" in (await site.admin.call("wide", {"n": [0] * 100})).ok["error"]
+    assert "more than 8,000,000" in (await site.admin.call("padded", {"n": [0] * 100})).ok["error"]
     assert "limit of 1,000 steps" in (await site.admin.call("flow", {"n": [0] * 100})).ok["error"]
     assert "more than 8,000,000 characters" in (await site.admin.call("grow")).ok["error"]
 

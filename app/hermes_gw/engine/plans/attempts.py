@@ -18,7 +18,7 @@ from hermes_gw.core.journal import Entry, digest_of
 from hermes_gw.core.messages import said
 from hermes_gw.core.nesting import MAX_DEPTH, nested_deeper
 from hermes_gw.core.tools import ToolError
-from hermes_gw.engine.gate import Presented, Request, Result
+from hermes_gw.engine.gate import Presented, Refused, Request, Result
 from hermes_gw.engine.plans.stage import Stage
 from hermes_gw.engine.prompt import largest_prompt
 from hermes_gw.engine.side_calls import SideCalls
@@ -60,7 +60,17 @@ class Place(Struct, frozen=True):
 class Work:
     """Implements the gate's `Caller`."""
 
-    def __init__(self, stage: Stage, plan: Request, node: Node, label: str, place: Place, run_plan: RunPlan) -> None:
+    def __init__(
+        self,
+        stage: Stage,
+        plan: Request,
+        node: Node,
+        label: str,
+        place: Place,
+        given_up: asyncio.Event,
+        run_plan: RunPlan,
+    ) -> None:
+        self._given_up = given_up
         self._stage = stage
         self._plan = plan
         self._node = node
@@ -76,7 +86,7 @@ class Work:
         self._call = self._began = 0
         self._result = _INTERRUPTED
 
-    async def outcome(self, scope: Scope, given_up: Callable[[], bool]) -> Outcome:
+    async def outcome(self, scope: Scope) -> Outcome:
         """Raises ToolError if its input cannot be made."""
         for attempt in range(self._node.step.retries + 1):
             self._call = self._place.call(attempt)
@@ -88,11 +98,12 @@ class Work:
                     await asyncio.sleep(self._result.retry_after or min(_LONGEST_WAIT, FIRST_WAIT * 2 ** (attempt - 1)))
                 # A plan holds no slot while its own steps wait for one.
                 async with nullcontext() if self._is_plan else self._stage.slots:
-                    if given_up():
+                    if self._given_up.is_set():
                         return Outcome(None, "It was skipped.")
                     await self._attempt(scope)
             if self._result.outcome not in _WORTH_A_RETRY:
                 break
+        self._stage.room.take(len(msgspec.json.encode(self._result.value)))
         return Outcome(self._result.value, self._result.error)
 
     async def _attempt(self, scope: Scope) -> None:
@@ -101,7 +112,7 @@ class Work:
             raise ToolError("The session has reached its size limit.")
         self._began = services.sessions.clock()
         if self._node.tool is None:
-            ended = self._ended(await self._ask_model(fill_text(self._node.value, scope)))
+            ended = self._ended(await self._ask_model(fill_text(self._node.value, scope, self._stage.room)))
             await services.commit(session, lambda: [ended])
         else:
             await self._call_tool(self._node.tool, self._arguments(scope))
@@ -109,9 +120,9 @@ class Work:
     def _arguments(self, scope: Scope) -> dict[str, Any]:
         urls = self._tool.definition.url_arguments if self._tool else ()
         filled = {
-            name: fill_text(tree, scope)
+            name: fill_text(tree, scope, self._stage.room)
             if self._node.kind != "tool"
-            else fill(tree, scope, partial(quote, safe="") if name in urls else str)
+            else fill(tree, scope, self._stage.room, partial(quote, safe="") if name in urls else str)
             for name, tree in self._node.inputs.items()
         }
         return {name: value for name, value in filled.items() if value is not MISSING}
@@ -141,7 +152,18 @@ class Work:
             raise
 
     async def approve(self, request: Request, tool: str) -> Identity:
-        return await self._stage.caller.approve(request, tool)
+        """The question is withdrawn if the plan fails meanwhile."""
+        asking = asyncio.create_task(self._stage.caller.approve(request, tool))
+        failing = asyncio.create_task(self._given_up.wait())
+        try:
+            await asyncio.wait([asking, failing], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            asking.cancel()
+            failing.cancel()
+            await asyncio.gather(asking, failing, return_exceptions=True)
+        if self._given_up.is_set():
+            raise Refused("unapproved", "Another step failed first.")
+        return asking.result()
 
     def started(self) -> None:
         self._result = _INTERRUPTED

@@ -9,6 +9,7 @@ from collections import ChainMap
 from collections.abc import Coroutine, Iterable
 from typing import Any, TypeVar, assert_never
 
+from hermes_gw.access.roles import MEMORY
 from hermes_gw.core.tools import ToolError
 from hermes_gw.engine.gate import Request
 from hermes_gw.engine.live import StepProgress
@@ -18,7 +19,7 @@ from hermes_gw.tools.contract import Definition
 from hermes_gw.tools.custom.templates import MISSING, as_text
 from hermes_gw.tools.plans.graph import Graph, Node, check_tools
 from hermes_gw.tools.plans.tools import refusal
-from hermes_gw.tools.plans.values import Outcome, Scope, fill, holds
+from hermes_gw.tools.plans.values import Outcome, Scope, fill, holds, joined
 
 T = TypeVar("T")
 
@@ -34,7 +35,9 @@ async def run_plan(
     def find(name: str) -> Definition | None:
         version = stage.gate.registry.resolve(name, request.identity.user, request.session.id)
         permitted = not written or stage.offered is None or name in stage.offered
-        return version.definition if version and permitted else None
+        if version is None or (stage.job and not stage.agent.memory and MEMORY in version.definition.permissions):
+            return None
+        return version.definition if permitted else None
 
     try:
         check_tools(graph, find)
@@ -72,6 +75,7 @@ class _Run:
         ended = {node.step.name: asyncio.Event() for node in graph.nodes}
         blocking: set[str] = set()
         fatal: list[str] = []
+        given_up = asyncio.Event()
 
         async def run(node: Node) -> None:
             name = node.step.name
@@ -83,11 +87,13 @@ class _Run:
                 self._tell(node, "skipped")
             else:
                 self._tell(node, "started")
-                done[name] = await self._step(node, scope, place.within(name), fatal)
+                done[name] = await self._step(node, scope, place.within(name), given_up)
                 self._tell(node, "finished" if done[name].ok else "failed")
                 if not done[name].ok and node.step.on_error != "continue":
                     blocking.add(name)
-                    fatal.extend([name] * (node.step.on_error == "stop"))
+                    if node.step.on_error == "stop":
+                        fatal.append(name)
+                        given_up.set()
             ended[name].set()
 
         await _together(map(run, graph.nodes))
@@ -96,7 +102,7 @@ class _Run:
             results = [f"\n`{name}` gave: {as_text(o.result)[:_RESULT_SHOWN]}" for name, o in done.items() if o.ok]
             raise ToolError(f"Step `{fatal[0]}` failed: {done[fatal[0]].error}{''.join(results)}")
         if graph.output is not None:
-            return None if (output := fill(graph.output, scope)) is MISSING else output
+            return None if (output := fill(graph.output, scope, self._stage.room)) is MISSING else output
         return self._default_output(graph, done)
 
     def _default_output(self, graph: Graph, done: dict[str, Outcome]) -> Any:
@@ -110,7 +116,7 @@ class _Run:
         if job := self._stage.job:
             job.live.emit(StepProgress(self._request.name, node.step.name, state))
 
-    async def _step(self, node: Node, scope: Scope, place: Place, fatal: list[str]) -> Outcome:
+    async def _step(self, node: Node, scope: Scope, place: Place, given_up: asyncio.Event) -> Outcome:
         stage, step = self._stage, node.step
         try:
             stage.runs += 1
@@ -118,13 +124,13 @@ class _Run:
                 raise ToolError(f"The plan has reached its limit of {stage.settings.max_runs:,} steps run.")
             match node.kind:
                 case "tool" | "recall" | "remember" | "prompt":
-                    work = Work(stage, self._request, node, self._labels[id(node)], place, run_plan)
-                    return await work.outcome(scope, lambda: bool(fatal))
+                    work = Work(stage, self._request, node, self._labels[id(node)], place, given_up, run_plan)
+                    return await work.outcome(scope)
                 case "aggregate":
-                    value = None if (value := fill(node.value, scope)) is MISSING else value
-                    return Outcome(value if step.separator is None else step.separator.join(_flat(value)))
+                    value = None if (value := fill(node.value, scope, stage.room)) is MISSING else value
+                    return Outcome(value if step.separator is None else joined(value, step.separator, stage.room))
                 case "if":
-                    body = node.bodies[0 if holds(node.value, scope) else 1]
+                    body = node.bodies[0 if holds(node.value, scope, stage.room) else 1]
                     return Outcome(await self.graph(body, scope, place.deeper()))
                 case "each":
                     return Outcome(await self._each(node, scope, place))
@@ -136,7 +142,7 @@ class _Run:
             return Outcome(None, str(error))
 
     async def _each(self, node: Node, scope: Scope, place: Place) -> list[Any]:
-        items, most = fill(node.value, scope), node.step.max or _ROUNDS["each"]
+        items, most = fill(node.value, scope, self._stage.room), node.step.max or _ROUNDS["each"]
         if not isinstance(items, list):
             raise ToolError("What `each` names is not a list.")
         if len(items) > most:
@@ -165,12 +171,6 @@ class _Run:
             ended: dict[str, Outcome] = {}
             own = {**scope, "previous": previous, "index": index}
             previous = await self.graph(node.bodies[0], own, place.within(str(index)).deeper(), ended)
-            if holds(node.value, {**own, **ended}):
+            if holds(node.value, {**own, **ended}, self._stage.room):
                 return previous
         raise ToolError(f"Its condition did not come true in {most} rounds.")
-
-
-def _flat(value: Any) -> list[str]:
-    if isinstance(value, list):
-        return [text for item in value for text in _flat(item)]
-    return [] if value is None else [as_text(value)]

@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import Collection
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from hermes_gw.engine.context import Job, Services
 from hermes_gw.engine.gate import Caller, Gate
 from hermes_gw.engine.settings import AgentSettings
 from hermes_gw.models.router import Router
 from hermes_gw.tools.plans.settings import PlanSettings
+from hermes_gw.tools.plans.values import Room
 
 
 class Stage(Struct):
@@ -24,6 +25,7 @@ class Stage(Struct):
     offered: Collection[str] | None = None
     """The tools that a model's own plan may use; None for all that the caller may."""
     runs: int = 0
+    room: Room = field(default_factory=Room)
     _slots: asyncio.Semaphore | None = None
 
     @property

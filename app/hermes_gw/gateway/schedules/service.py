@@ -19,7 +19,7 @@ from hermes_gw.core.messages import Message, Text
 from hermes_gw.gateway import phrases as p
 from hermes_gw.gateway.channels.events import Letter
 from hermes_gw.gateway.claims import fingerprint
-from hermes_gw.gateway.inbound import Inbound
+from hermes_gw.gateway.inbound import Inbound, Receipt
 from hermes_gw.gateway.intake import PASSING
 from hermes_gw.gateway.schedules import times
 from hermes_gw.gateway.schedules.jobs import Job, Jobs, Set, Task
@@ -43,6 +43,7 @@ class Schedules:
         self._clock = gateway.sessions.clock
         self._changed = asyncio.Event()
         self._firing: dict[str, asyncio.Task[None]] = {}
+        self._refused_since: dict[str, int] = {}
         self._task: asyncio.Task[None] | None = None
 
     def zone_of(self, user: str) -> str:
@@ -122,41 +123,45 @@ class Schedules:
                 self._firing[job.id] = asyncio.create_task(self._fire(job, job.due))
 
     async def _fire(self, job: Job, due: int) -> None:
-        """However many times a cron job has missed, it runs once."""
+        """However many times a cron job has missed, it runs once. It moves on when its turn is over."""
         log, cause = self._gateway.log, None
         try:
             try:
-                await self._send(job, due)
+                receipt = await self._send(job, due)
             except GatewayError as error:
-                if isinstance(error, StorageError) or (error.code in PASSING and self._clock() - due < HOUR):
+                waited = self._clock() - self._refused_since.setdefault(job.id, self._clock())
+                if isinstance(error, StorageError) or (error.code in PASSING and waited < HOUR):
                     return
                 cause = error.message
                 log.warning("job_failed", job=job.id, user=job.set.user, outcome=error.code)
                 if cause != job.error and error.status not in (401, 403, 404):
                     await self._tell(job, due, cause)
+            else:
+                if receipt.live is not None:
+                    await receipt.live.wait()
+                cause = receipt.turn.ending.error
+            self._refused_since.pop(job.id, None)
             self._gateway.metrics.count("jobs", "failed" if cause else "fired")
-            task = job.task
-            await self.jobs.fired(
-                job, (task.cron and times.next_time(task.cron, task.zone, self._clock())) or None, cause
-            )
+            cron, zone = job.task.cron, job.task.zone
+            await self.jobs.fired(job, times.next_time(cron, zone, self._clock()) if cron else None, cause)
+        except GatewayError as error:  # The store's. The job is still due, and its turn will be found.
+            log.error("store_failed", job=job.id, cause=error.message)
         except Exception as error:
             log.exception("job_crashed", error, job=job.id)
         finally:
             del self._firing[job.id]
 
-    async def _send(self, job: Job, due: int) -> None:
+    async def _send(self, job: Job, due: int) -> Receipt:
         gateway, set, mark = self._gateway, job.set, f"{job.id}/{due}"
         session = await gateway.sessions.load(set.session)
-        if any(turn.accepted.schedule == mark for turn in reversed(session.turns.values())):
-            return
-        if any(turn.accepted.schedule.startswith(job.id) for turn in session.open_turns):
-            raise Conflict("Its last run had not finished.")
+        if turn := next((turn for turn in reversed(session.turns.values()) if turn.accepted.schedule == mark), None):
+            return Receipt(session, turn, gateway.lanes.live_turn(session, turn))
         identity = gateway.identifier.again(set.user, set.key_id, personal=True)
         identity.require(CHAT)
         identity.require(SCHEDULE)
         now = f"{times.local(self._clock(), job.task.zone):%A %Y-%m-%d %H:%M} in {job.task.zone}"
         note = f"[A job that was set earlier is due. Do it now. It is {now}.]"
-        await gateway.submit(
+        return await gateway.submit(
             Inbound(
                 replace(identity, group=set.owner) if set.owner != identity.user else identity,
                 set.channel,

@@ -35,9 +35,23 @@ _WEEKDAYS = {
 _DATE = r"(?P<year>\d{4})[-/.年](?P<month>\d\d?)[-/.月](?P<day>\d\d?)日?"
 _CLOCK = re.compile(
     rf"(?:{_DATE}|(?P<named>{'|'.join([*_DAYS_AHEAD, *_WEEKDAYS])}))?"
-    r",? *(?:at |t)?(?P<half>上午|早上|下午|晚上)? *"
+    r",? *(?:at |t)?(?P<half>凌晨|早上|上午|中午|下午|晚上)? *"
     r"(?P<hour>\d\d?)(?:[:：点](?P<minute>\d\d)分?(?::(?P<second>\d\d)(?:\.\d+)?)?|点|(?= *[ap]m))"
     r" *(?P<meridiem>[ap]m)?"
+)
+_DIGITS = dict(zip("零一二三四五六七八九两", (*range(10), 2), strict=True))
+_NUMERAL = re.compile(
+    "(?<![周期])([一二三四五六七八九]?)(十)([一二三四五六七八九]?)|(?<![周期])零?([零一二三四五六七八九两])"
+)
+_RESPELT = (
+    (r"(今|明)晚", r"\1天晚上"),
+    (r"(今|明)早", r"\1天早上"),
+    (r"点半", "点30"),
+    (r"点(\d)分", r"点0\1"),
+    (r"(\d+)个半小时", r"\1.5小时"),
+    (r"半个?小时|half an hour", "30m"),
+    (r"^in an? ", "in 1 "),
+    (r"^(?:at )?(.+) (?:on )?(today|tomorrow|[a-z]+day)$", r"\2 \1"),
 )
 
 
@@ -73,13 +87,25 @@ def next_time(cron: str, zone: str, after: int) -> int | None:
     return None if due is None else int(due.timestamp()) * 1000
 
 
+def _plainly(text: str) -> str:
+    def number(found: re.Match[str]) -> str:
+        tens, ten, ones, single = found.groups()
+        return str(10 * _DIGITS.get(tens, 1) + _DIGITS.get(ones, 0) if ten else _DIGITS[single])
+
+    text = _NUMERAL.sub(number, text)
+    for written, plain in _RESPELT:
+        text = re.sub(written, plain, text)
+    return text
+
+
 def parse(typed: str, zone: str, now: int) -> When:
     """Raises BadInput."""
-    text = " ".join(typed.lower().split())
+    text = " ".join(typed[:200].lower().split())
     text = _ALIASES.get(text, text)
     try:
         if len(text.split()) == 5 and re.match(r"[\d*][\d*/,-]* [\d*]", text):
             return When(_checked(next_time(text, zone, now), zone, now), text)
+        text = _plainly(text)
         return When(_checked(_after(text, now) or _at(text, zone, now), zone, now))
     except CronSimError as error:
         raise BadInput(f"The cron expression is not valid: {str(error).lower()}.") from None
@@ -110,9 +136,9 @@ def _at(text: str, zone: str, now: int) -> int:
         return int(exact.timestamp()) * 1000
     hour, half = int(found["hour"]), found["meridiem"] or found["half"]
     if half and hour <= 12:
-        if hour == 12 and half == "晚上":
+        if half == "晚上" and hour % 12 < 5:  # The small hours: of which day?
             raise ValueError(text)
-        hour = hour % 12 + 12 * (half in ("pm", "下午", "晚上"))
+        hour = hour % 12 + 12 * (half in ("pm", "下午", "晚上") or (half == "中午" and hour % 12 < 3))
     clock, today = time(hour, int(found["minute"] or 0), int(found["second"] or 0)), local(now, zone).date()
     if found["year"]:
         days = [date(int(found["year"]), int(found["month"]), int(found["day"]))]

@@ -64,7 +64,10 @@ def run_plan(settings: PlanSettings) -> Tool:
         tags=("plan", "steps"),
         input_schema={
             "type": "object",
-            "properties": {"steps": {"type": "array", "items": {"type": "object"}}, "output": {"type": "object"}},
+            "properties": {
+                "steps": {"type": "array", "items": {"type": "object"}},
+                "output": {"type": ["string", "object"]},
+            },
             "required": ["steps"],
         },
         permissions=("chat",),

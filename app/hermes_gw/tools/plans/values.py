@@ -10,6 +10,23 @@ from hermes_gw.core.tools import ToolError
 from hermes_gw.tools.custom.templates import MISSING, Reference, Template, Tree, as_text
 
 MAX_CHARACTERS = 8_000_000
+_MAX_IN_ALL = 8 * MAX_CHARACTERS
+_NO = ("", "false", "no", "0", "null", "none", "否", "不", "不是", "没有")
+
+
+class Room:
+    """What one plan may build and hold. Else a few steps that each repeat the last could fill the memory."""
+
+    def __init__(self) -> None:
+        self._left = _MAX_IN_ALL
+
+    def take(self, characters: int, of_step: int = 0) -> None:
+        """`of_step` is what the same value has taken already."""
+        if characters + of_step > MAX_CHARACTERS:
+            raise ToolError(f"Its references add up to more than {MAX_CHARACTERS:,} characters.")
+        self._left -= characters
+        if self._left < 0:
+            raise ToolError(f"The plan's values add up to more than {_MAX_IN_ALL:,} characters.")
 
 
 class Outcome(Struct, frozen=True):
@@ -39,16 +56,16 @@ def _find(reference: Reference, scope: Scope) -> Any:
     return None if value is MISSING else value
 
 
-def fill(tree: Tree, scope: Scope, escape: Callable[[str], str] = str) -> Any:
+def fill(tree: Tree, scope: Scope, room: Room, escape: Callable[[str], str] = str) -> Any:
     """One whole reference keeps its JSON type. Within a text, references pass through `escape`."""
-    room = MAX_CHARACTERS
+    taken = 0
 
     def found(reference: Reference) -> tuple[Any, str]:
-        nonlocal room
+        nonlocal taken
         value = _find(reference, scope)
         text = "" if value is MISSING or value is None else as_text(value)
-        if (room := room - len(text)) < 0:  # Else a few steps that each repeat the last could fill the memory.
-            raise ToolError(f"Its references add up to more than {MAX_CHARACTERS:,} characters.")
+        room.take(len(text), taken)
+        taken += len(text)
         return value, text
 
     def filled(node: Any) -> Any:
@@ -65,22 +82,33 @@ def fill(tree: Tree, scope: Scope, escape: Callable[[str], str] = str) -> Any:
     return filled(tree.root)
 
 
-def fill_text(tree: Tree, scope: Scope) -> str:
-    value = fill(tree, scope)
+def fill_text(tree: Tree, scope: Scope, room: Room) -> str:
+    value = fill(tree, scope, room)
     return "" if value is MISSING or value is None else as_text(value)
 
 
-def holds(condition: Tree, scope: Scope) -> bool:
-    """What a model or a program printed is text, so "Yes\\n" equals "yes", and "3" is above 2."""
-    tests = fill(condition, scope)
+def joined(value: Any, separator: str, room: Room) -> str:
+    def flat(item: Any) -> list[str]:
+        if isinstance(item, list):
+            return [text for inner in item for text in flat(inner)]
+        return [] if item is None else [as_text(item)]
+
+    texts = flat(value)
+    room.take(sum(map(len, texts)) + len(separator) * len(texts))
+    return separator.join(texts)
+
+
+def holds(condition: Tree, scope: Scope, room: Room) -> bool:
+    """What a model or a program printed is text, so "Yes." equals "yes", and "3" is above 2."""
+    tests = dict.fromkeys(condition.root) | fill(condition, scope, room)
     value = tests.pop("value", None)
     if not tests:
-        return bool(value) and _plain(value) not in ("", "false", "no", "0", "null")
+        return bool(value) and _plain(value) not in _NO
     return all(_TESTS[name](value, other) for name, other in tests.items())
 
 
 def _plain(value: Any) -> str:
-    return as_text(value).strip().casefold()
+    return as_text(value).strip().rstrip(".!。！").casefold()
 
 
 def _number(value: Any) -> float:
@@ -93,11 +121,17 @@ def _number(value: Any) -> float:
     return number
 
 
+def _contains(value: Any, part: Any) -> bool:
+    if value is None or part is None:
+        return False
+    if isinstance(value, list | dict):
+        return _plain(part) in map(_plain, value)
+    return as_text(part).casefold() in as_text(value).casefold()
+
+
 _TESTS: dict[str, Callable[[Any, Any], bool]] = {
     "equals": lambda value, other: value == other or _plain(value) == _plain(other),
-    "contains": lambda value, other: (
-        _plain(other) in (map(_plain, value) if isinstance(value, list | dict) else _plain(value))
-    ),
+    "contains": _contains,
     "above": lambda value, other: _number(value) > _number(other),
     "below": lambda value, other: _number(value) < _number(other),
 }
