@@ -121,7 +121,8 @@ async def other_bots_are_ignored(chat, platform):
 async def a_group_is_answered_when_mentioned(chat, platform):
     private = await chat.exchange()
     said = await chat.exchange(group=True, mention=True)
-    assert private.mark not in json.dumps(chat.prompts[said.mark]) and "@" not in chat.asked(said)
+    assert private.mark not in json.dumps(chat.prompts[said.mark])
+    assert "@" not in chat.asked(said).replace(platform.user, "")
     await chat.settled()
     assert len(chat.prompts[said.mark]) == 1
     if "overhears" in platform.has:

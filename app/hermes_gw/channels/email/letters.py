@@ -1,0 +1,143 @@
+"""From a mail to a message, and from an answer to a mail. Each thread of each sender is a session."""
+
+import hashlib
+import mimetypes
+import re
+from collections.abc import Iterator
+from email import message_from_bytes, policy
+from email.message import EmailMessage, MIMEPart
+from email.utils import formatdate
+
+import msgspec
+from msgspec import Struct
+
+from hermes_gw.channels.contract import Attachment, Incoming, Post
+from hermes_gw.channels.email.proof import raw
+from hermes_gw.channels.email.text import from_html, parted
+from hermes_gw.core.delivery import ReplyAddress
+
+# Folding would encode a long message id, which mail programs then no longer know.
+_WRITING = policy.SMTP.clone(cte_type="7bit", refold_source="none")
+_ID = re.compile(r"<[!-;=?-~]{1,500}>")
+_OWN_ID = re.compile(r"<[0-9a-f]{24}\.([0-9a-f]{24})\.hermes@")
+_FORWARD = re.compile(r"(fwd?|wg|tr|转发) ?[:：]", re.IGNORECASE)
+_COMMAND = re.compile(r"[/!][A-Za-z]+( .*)?")
+_SUPERSETS = {"gb2312": "gb18030", "gbk": "gb18030", "iso-8859-1": "cp1252", "us-ascii": "utf-8"}
+_SIGNATURES = ("application/pkcs7-signature", "application/x-pkcs7-signature", "application/pgp-signature")
+_MAX_REFERENCES = 20
+
+
+class _Context(Struct):
+    subject: str = ""
+    references: tuple[str, ...] = ()
+
+
+def parse(data: bytes) -> EmailMessage:
+    return message_from_bytes(data, policy=policy.default)
+
+
+def _digest(*texts: str) -> str:
+    return hashlib.sha256("\n".join(texts).encode(errors="replace")).hexdigest()[:24]
+
+
+def _one_line(text: str) -> str:
+    """For a header, in which a line break would start another, and "=?" an encoded word that may hold one."""
+    return " ".join("".join(c if c.isprintable() else " " for c in text[:300]).split()).replace("=?", "= ?")
+
+
+def read(data: bytes, channel: str, sender: str, name: str, arrived: int) -> Incoming:
+    mail = parse(data)
+
+    def ids(header: str) -> list[str]:
+        return _ID.findall(" ".join(raw(mail, header)))
+
+    subject, own = _one_line(str(mail.get("subject", ""))), ids("message-id")[:1]
+    earlier = list(dict.fromkeys([*ids("references"), *ids("in-reply-to")]))
+    # A UID changes when a mailbox is rebuilt, and a mail that is delivered twice has two.
+    id = _digest(sender, subject, *raw(mail, "date"), *(own or [str(arrived), hashlib.sha256(data).hexdigest()]))
+    # Some programs name only the mail that they answer, so the gateway's own ids carry their thread.
+    known = next(filter(None, map(_OWN_ID.match, earlier)), None)
+    references = [*earlier, *own]
+    thread = known[1] if known else _digest(references[0]) if references else id
+    del references[1:-_MAX_REFERENCES]
+
+    texts, attachments = [], []
+    for part in _leaves(mail):
+        if _is_text(part):
+            texts.append(_text(part))
+        elif part.get_content_type() not in _SIGNATURES:
+            attachments.append(_attachment(part))
+    text, quote = "\n\n".join(texts).strip(), ""
+    if not _FORWARD.match(subject):
+        text, quote = parted(text, reply=bool(earlier))
+    if subject and not known and not _COMMAND.fullmatch(text):
+        text = f"Subject: {subject}\n\n{text}" if text else subject
+    context = msgspec.json.encode(_Context(subject, tuple(references))).decode()
+    to = ReplyAddress(channel, sender, thread, context=context)
+    # A signature stays valid, so it is the signed date that keeps an old mail from being played again.
+    written = getattr(mail["date"], "datetime", None)
+    at = min(arrived, max(1, int(1000 * written.timestamp()))) if written else arrived
+    return Incoming(id, sender, to, text, _one_line(name), at, quote=quote, attachments=tuple(attachments))
+
+
+def _is_text(part: MIMEPart) -> bool:
+    return part.get_content_type() in ("text/plain", "text/html") and not (part.is_attachment() or part.get_filename())
+
+
+def _leaves(part: MIMEPart) -> Iterator[MIMEPart]:
+    """Of alternatives, the plain text if it says anything, and the files of all."""
+    if part.get_content_maintype() != "multipart":
+        yield part
+        return
+    groups = [list(_leaves(child)) for child in part.iter_parts()]
+    if part.get_content_subtype() != "alternative":
+        yield from (leaf for group in groups for leaf in group)
+        return
+    bodies = ([leaf for leaf in group if _is_text(leaf) and _content(leaf).strip()] for group in groups)
+    yield from next(filter(None, bodies), ())
+    yield from (leaf for group in groups for leaf in group if not _is_text(leaf))
+
+
+def _content(part: MIMEPart) -> bytes:
+    payload = part.get_payload(decode=True)
+    return payload if isinstance(payload, bytes) else b"".join(inner.as_bytes() for inner in part.get_payload())  # type: ignore[union-attr]
+
+
+def _text(part: MIMEPart) -> str:
+    charset = part.get_content_charset("utf-8")
+    try:
+        text = _content(part).decode(_SUPERSETS.get(charset, charset), "replace")
+    except (LookupError, ValueError):
+        text = _content(part).decode(errors="replace")
+    text = text.encode(errors="replace").decode().replace("\r\n", "\n").removeprefix("\ufeff")
+    return from_html(text) if part.get_content_subtype() == "html" else text
+
+
+def _attachment(part: MIMEPart) -> Attachment:
+    media_type, data = _one_line(part.get_content_type()), _content(part)
+    name = _one_line(part.get_filename() or "") or f"file{mimetypes.guess_extension(media_type) or ''}"
+    return Attachment(name, media_type, len(data), data=data)
+
+
+def write(own: str, to: ReplyAddress, post: Post, now: int) -> bytes:
+    """To the proven sender alone. Reply-To and Cc are whatever the mail's writer, or someone on its way, chose."""
+    context = msgspec.json.decode(to.context or "{}", type=_Context)
+    mail = EmailMessage(_WRITING)
+    mail["From"], mail["To"] = own, to.chat
+    subject = context.subject if context.subject.lower().startswith("re:") else f"Re: {context.subject}"
+    mail["Subject"] = subject if to.context else "Hermes Gateway"
+    mail["Date"] = formatdate(now / 1000, usegmt=True)
+    mail.set_raw("Message-ID", f"<{post.key}.{to.thread or post.key}.hermes@{own.rpartition('@')[2]}>")
+    if context.references:
+        mail.set_raw("In-Reply-To", context.references[-1])
+        mail.set_raw("References", "\r\n ".join(context.references))
+    mail["Auto-Submitted"], mail["X-Auto-Response-Suppress"] = "auto-replied", "All"
+    mail.set_content(post.plain)
+    if post.text and not post.as_plain:
+        mail.add_alternative(f"<!DOCTYPE html><html><body>{post.text}</body></html>", subtype="html")
+    for file in post.files:
+        # These two kinds may not be in base64.
+        opaque = file.media_type.startswith(("message/", "multipart/"))
+        main, _, sub = ("application/octet-stream" if opaque else file.media_type).partition("/")
+        mail.add_attachment(file.data, maintype=main, subtype=sub, filename=_one_line(file.name))
+    return mail.as_bytes()

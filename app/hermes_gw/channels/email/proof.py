@@ -1,0 +1,95 @@
+"""Whether a mail may be answered: who provably wrote it, and that no machine sent it (RFC 8601, RFC 3834)."""
+
+import re
+from collections.abc import Collection
+from email.message import EmailMessage
+
+from hermes_gw.channels.email.settings import ADDRESS
+
+UNNAMED = "unnamed"
+"""The `authserv_id` of a server that begins the header with its first result, as Microsoft 365 does."""
+
+_TOKEN = re.compile(r'\\.|[()";]|[^\\()";]+', re.DOTALL)
+_MACHINES = re.compile(r"(mailer-daemon|postmaster|no-?reply|do-?not-?reply)@")
+
+
+class Unproven(Exception):
+    pass
+
+
+def raw(mail: EmailMessage, name: str) -> list[str]:
+    """As they were written: a decoded word could spell out a result or an id that is not there."""
+    return [" ".join(str(value).split()) for key, value in mail.raw_items() if key.lower() == name]
+
+
+def author(mail: EmailMessage) -> tuple[str, str]:
+    """Address and name. A signature covers only one of a repeated header, so a mail with such is no one's."""
+    if len(raw(mail, "from")) != 1 or any(len(raw(mail, name)) > 1 for name in ("to", "subject")):
+        raise Unproven("its From is missing, or From, To or Subject is repeated")
+    addresses = mail["from"].addresses
+    address = addresses[0].addr_spec.lower() if len(addresses) == 1 else ""
+    if not re.fullmatch(ADDRESS, address) or address not in raw(mail, "from")[0].lower():
+        raise Unproven("its From is not one address in ASCII")
+    return address, addresses[0].display_name
+
+
+def is_for(mail: EmailMessage, own: Collection[str]) -> bool:
+    """A copy asks for no answer; and a signed mail to someone else must not be replayed as an order."""
+    named = {one.addr_spec.lower() for one in (mail["to"].addresses if "to" in mail else ())}
+    return any(address in own or re.sub(r"\+[^@]*@", "@", address) in own for address in named)
+
+
+def is_automatic(mail: EmailMessage, sender: str) -> bool:
+    def words(name: str) -> set[str]:
+        return {re.split(r"[;(\s]", value.lower())[0] for value in raw(mail, name)}
+
+    return bool(
+        words("auto-submitted") - {"no"}
+        or words("precedence") & {"bulk", "list", "junk", "auto_reply"}
+        or words("return-path") & {"<>", ""}
+        or any(name in mail for name in ("list-id", "x-autoreply", "x-autorespond"))
+        or mail.get_content_type() == "multipart/report"
+        or _MACHINES.match(sender)
+    )
+
+
+def prove(mail: EmailMessage, sender: str, authserv_id: str) -> None:
+    """Only the server's topmost header counts: the sender can write any below it."""
+    domain, wanted = sender.rpartition("@")[2], authserv_id.lower()
+    for header in raw(mail, "authentication-results"):
+        clauses = _clauses(header.lower())
+        name = clauses[0][0] if clauses[0] else ""
+        if (UNNAMED if "=" in name else name) == wanted:
+            break
+    else:
+        raise Unproven(f"it has no Authentication-Results header from {authserv_id}")
+    results = [(words[0], dict(word.partition("=")[::2] for word in words[1:])) for words in clauses if words]
+    passed = {facts.get("header.from") for result, facts in results if result == "dmarc=pass"} | {
+        facts.get("header.d") or facts.get("header.i", "").rpartition("@")[2]
+        for result, facts in results
+        if result == "dkim=pass"
+    }
+    if domain not in passed or any(result == "dmarc=fail" for result, _ in results):
+        raise Unproven(f"neither DMARC nor DKIM passed for {domain}")
+
+
+def _clauses(header: str) -> list[list[str]]:
+    """Each clause's words. Comments and quoted strings repeat the sender's own text, so they can start no clause."""
+    clauses: list[list[str]] = [[]]
+    depth, quoted = 0, False
+    for token in _TOKEN.findall(header):
+        if token == '"' and not depth:
+            quoted = not quoted
+        elif quoted:
+            clauses[-1].append(re.sub(r"[\s=]", "_", token))
+        elif token in "()":
+            if (depth := depth + (1 if token == "(" else -1)) < 0:
+                break
+            clauses[-1].append(" ")
+        elif token == ";" and not depth:
+            clauses.append([])
+        elif not depth:
+            clauses[-1].append(token)
+    if depth or quoted:
+        raise Unproven("an Authentication-Results header of it is malformed")
+    return [re.sub(" ?= ?", "=", "".join(clause)).split() for clause in clauses]

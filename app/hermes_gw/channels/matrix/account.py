@@ -1,0 +1,145 @@
+"""A Matrix account: everything but how events arrive."""
+
+import hashlib
+import re
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from hermes_gw.channels.contract import Attachment, Capabilities, Host, Post, Upload
+from hermes_gw.channels.errors import ChannelError, Undeliverable
+from hermes_gw.channels.markup import Format, Part
+from hermes_gw.channels.markup.html import Html
+from hermes_gw.channels.matrix.api import Api, Nothing
+from hermes_gw.channels.matrix.events import CHOICES, State, readers
+from hermes_gw.channels.matrix.settings import MatrixSettings
+from hermes_gw.core.delivery import ReplyAddress
+
+_MXC = re.compile(r"mxc://([A-Za-z0-9\[][\w.:\[\]-]*)/([\w-]+)", re.ASCII)
+# A room whose state is larger is a crowd, and is not read to its end.
+_MAX_STATE = 512 * 1024
+_EDIT_PREVIEW = 500
+
+
+class _Me(Struct):
+    user_id: str
+
+
+class _Sent(Struct):
+    event_id: str
+
+
+class _Stored(Struct):
+    content_uri: str
+
+
+def _both(part: Part) -> int:
+    """An event holds its text twice."""
+    return len(msgspec.json.encode((part.text, part.plain)))
+
+
+class Account:
+    # Synapse allows ten events at once, and then one in five seconds.
+    capabilities = Capabilities(
+        format=Format(Html(), 40_000, _both), buttons=True, max_upload=50 * 1024**2, draft_every=5, max_drafts=24
+    )
+
+    def __init__(self, settings: MatrixSettings, host: Host) -> None:
+        self._settings = settings
+        self._host = host
+        self._api = Api(settings, host)
+        self._me = ""
+
+    async def check(self) -> None:
+        self._me = (await self._api.get(_Me, "account", "whoami")).user_id
+
+    async def _only_other(self, room: str) -> str | None:
+        """The one person who can read the room beside the bot, if there is just one."""
+        if not self._me:
+            await self.check()
+        try:
+            members = readers(await self._api.get(list[State], "rooms", room, "state", limit=_MAX_STATE))
+        except Undeliverable:
+            return None
+        others = (members or frozenset()) - {self._me}
+        return next(iter(others)) if len(others) == 1 else None
+
+    async def _guard(self, to: ReplyAddress) -> None:
+        """`to.context` is the one for whom an answer is. It may come late, and a room can gain readers meanwhile."""
+        if to.context and await self._only_other(to.chat) != to.context:
+            raise Undeliverable("the answer is private, and its room is no longer the sender's alone")
+
+    async def send(self, to: ReplyAddress, post: Post) -> None:
+        await self._guard(to)
+        content = await self._file(post.files[0]) if post.files else _text(post)
+        if post.draft:
+            with suppress(Undeliverable):
+                await self._put(to.chat, f"{post.key}.last", _edit(post.draft, content))
+                return
+        id = await self._put(to.chat, post.key, content | _placed(to, post))
+        with suppress(ChannelError):  # The text names the commands too.
+            for place, choice in enumerate(post.choices):
+                reaction = {"m.relates_to": {"rel_type": "m.annotation", "event_id": id, "key": choice.label}}
+                await self._put(to.chat, f"{post.key}.{place}", reaction, "m.reaction")
+
+    async def draft(self, to: ReplyAddress, post: Post) -> str:
+        await self._guard(to)
+        if post.draft is None:
+            return await self._put(to.chat, post.key, _text(post) | _placed(to, post))
+        version = hashlib.sha256(post.text.encode()).hexdigest()[:16]
+        await self._put(to.chat, f"{post.key}.{version}", _edit(post.draft, _text(post)))
+        return post.draft
+
+    async def typing(self, to: ReplyAddress) -> None:
+        url = self._api.url(["rooms", to.chat, "typing", self._me])
+        await self._api.call("PUT", url, Nothing, json={"typing": True, "timeout": 5000})
+
+    async def fetch(self, attachment: Attachment, limit: int) -> bytes:
+        if not (found := _MXC.fullmatch(attachment.reference)):
+            raise Undeliverable("it is encrypted, or not in a homeserver's store")
+        url, http = str(self._api.url(["media", "download", *found.groups()], "client/v1")), self._host.http
+        # A large homeserver may pass the download on to a host of its own domain.
+        home, domains = self._api.home, [self._me.partition(":")[2]]
+        return await self._api.token.use(
+            lambda token: http.download(url, limit, home, domains, {"Authorization": f"Bearer {token}"})
+        )
+
+    async def _put(self, room: str, transaction: str, content: dict[str, Any], type: str = "m.room.message") -> str:
+        """With an empty list of mentions, no name or @room in the text notifies anyone."""
+        url = self._api.url(["rooms", room, "send", type, transaction])
+        return (await self._api.call("PUT", url, _Sent, json=content | {"m.mentions": {}})).event_id
+
+    async def _file(self, file: Upload) -> dict[str, Any]:
+        url = self._api.url(["upload"], "media/v3").with_query(filename=file.name)
+        stored = await self._api.call("POST", url, _Stored, file.media_type, data=file.data, timeout=150)
+        kind = file.media_type.partition("/")[0]
+        return {
+            "msgtype": f"m.{kind}" if kind in ("image", "audio", "video") else "m.file",
+            "body": file.name,
+            "url": stored.content_uri,
+            "info": {"mimetype": file.media_type, "size": len(file.data)},
+        }
+
+
+def _text(post: Post) -> dict[str, Any]:
+    content: dict[str, Any] = {"msgtype": "m.notice", "body": post.plain}
+    if not post.as_plain:
+        content |= {"format": "org.matrix.custom.html", "formatted_body": post.text}
+    return content | ({CHOICES: {choice.label: choice.command for choice in post.choices}} if post.choices else {})
+
+
+def _edit(id: str, content: dict[str, Any]) -> dict[str, Any]:
+    """The outer body is only for clients that know no edits."""
+    outer = {"msgtype": content["msgtype"], "body": f"* {content['body'][:_EDIT_PREVIEW]}"}
+    inner: dict[str, Any] = content | {"m.mentions": {}}
+    return outer | {"m.new_content": inner, "m.relates_to": {"rel_type": "m.replace", "event_id": id}}
+
+
+def _placed(to: ReplyAddress, post: Post) -> dict[str, Any]:
+    quoting = bool(to.group and to.reply_to and post.first)
+    relation: dict[str, Any] = {"m.in_reply_to": {"event_id": to.reply_to or to.thread}}
+    if to.thread:
+        relation |= {"rel_type": "m.thread", "event_id": to.thread, "is_falling_back": not quoting}
+    return {"m.relates_to": relation} if quoting or to.thread else {}

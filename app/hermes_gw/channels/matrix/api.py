@@ -1,0 +1,80 @@
+"""A homeserver's client API: logging in, and what its errors mean."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from msgspec import Struct
+from yarl import URL
+
+from hermes_gw.channels.contract import Host
+from hermes_gw.channels.errors import BadCredentials, Throttled, Undeliverable
+from hermes_gw.channels.http import Reply, Token
+from hermes_gw.channels.matrix.settings import MatrixSettings
+
+T = TypeVar("T")
+
+
+class Nothing(Struct):
+    pass
+
+
+class _Failure(Struct):
+    errcode: str = ""
+    error: str = ""
+    retry_after_ms: int | None = None
+
+
+class _Session(Struct):
+    access_token: str
+    expires_in_ms: float = float("inf")
+
+
+class Api:
+    def __init__(self, settings: MatrixSettings, host: Host) -> None:
+        self.home = URL(settings.api_url)
+        self.token = Token(host.http, self._log_in)
+        self._settings = settings
+        self._http = host.http
+
+    def url(self, path: Sequence[str], base: str = "client/v3") -> URL:
+        """Ids are opaque, and may hold a slash."""
+        segments = "/".join(quote(segment, safe="") for segment in path)
+        return URL(f"{str(self.home).rstrip('/')}/_matrix/{base}/{segments}", encoded=True)
+
+    async def get(self, kind: type[T], *path: str, query: Mapping[str, str] | None = None, **more: Any) -> T:
+        return await self.call("GET", self.url(path).with_query(query), kind, **more)
+
+    async def call(self, method: str, url: URL, kind: type[T], media_type: str = "", **more: Any) -> T:
+        async def attempt(token: str) -> T:
+            headers = {"Authorization": f"Bearer {token}"} | ({"Content-Type": media_type} if media_type else {})
+            return _read(await self._http.call(method, url, headers, **more), kind)
+
+        return await self.token.use(attempt)
+
+    async def _log_in(self) -> tuple[str, float]:
+        """Always as the same device, since a transaction id prevents a duplicate only within one."""
+        settings = self._settings
+        if settings.token:
+            return str(settings.token), float("inf")
+        fields = {
+            "type": "m.login.password",
+            "identifier": {"type": "m.id.user", "user": settings.user},
+            "password": str(settings.password),
+            "device_id": f"hermes-gw-{settings.name}",
+        }
+        try:
+            session = _read(await self._http.call("POST", self.url(["login"]), json=fields), _Session)
+        except Undeliverable as error:
+            raise BadCredentials(f"the login was refused: {error}") from None
+        return session.access_token, session.expires_in_ms / 1000
+
+
+def _read(reply: Reply, kind: type[T]) -> T:
+    if reply.ok:
+        return reply.json(kind)
+    failure = reply.json(_Failure)
+    error = reply.error(f"{failure.errcode}: {failure.error}")
+    if isinstance(error, Throttled) and failure.retry_after_ms is not None:
+        error.seconds = failure.retry_after_ms / 1000
+    raise error

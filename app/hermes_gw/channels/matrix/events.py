@@ -1,0 +1,152 @@
+"""Matrix's events, and what they say. Their content is whatever a sender chose, so each is decoded by itself."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from html import unescape
+from typing import Any
+from urllib.parse import unquote
+
+import msgspec
+from msgspec import Struct, field
+
+from hermes_gw.channels.contract import Attachment
+
+CHOICES = "hermes_gw.choices"
+"""In a question's content: the command that each reaction stands for."""
+_FILES = ("m.image", "m.file", "m.audio", "m.video")
+SPOKEN = ("m.text", "m.emote", "m.location", *_FILES)
+"""Not m.notice, which is what bots send so that no bot answers."""
+_PILL = re.compile(r"""<a href=["']https://matrix\.to/#/([^"'?<>]{1,800})[^<>]{0,200}>([^<]{1,300})</a>""")
+
+
+class Target(Struct):
+    event_id: str = ""
+
+
+class Relation(Struct):
+    rel_type: str | None = None
+    event_id: str | None = None
+    key: str = ""
+    is_falling_back: bool = False
+    in_reply_to: Target | None = field(default=None, name="m.in_reply_to")
+
+
+class Mentions(Struct):
+    user_ids: tuple[str, ...] = ()
+
+
+class Info(Struct):
+    mimetype: str | None = None
+    size: int | None = None
+
+
+class Content(Struct):
+    msgtype: str = ""
+    body: str = ""
+    formatted_body: str | None = None
+    filename: str | None = None
+    url: str | None = None
+    info: Info | None = None
+    relation: Relation | None = field(default=None, name="m.relates_to")
+    mentions: Mentions | None = field(default=None, name="m.mentions")
+    new_content: "Content | None" = field(default=None, name="m.new_content")
+    choices: dict[str, str] = field(default_factory=dict, name=CHOICES)
+    membership: str = ""
+
+
+class Edit(Struct):
+    content: Content | None = None
+
+
+class Bundle(Struct):
+    edit: Edit | None = field(default=None, name="m.replace")
+
+
+class Unsigned(Struct):
+    prev_content: Content | None = None
+    relations: Bundle | None = field(default=None, name="m.relations")
+
+
+class Event(Struct):
+    type: str
+    sender: str
+    content: Content
+    event_id: str = ""
+    state_key: str | None = None
+    origin_server_ts: int | None = None
+    unsigned: Unsigned = field(default_factory=Unsigned)
+
+    @property
+    def relation(self) -> Relation:
+        return self.content.relation or Relation()
+
+    @property
+    def thread(self) -> str | None:
+        return self.relation.event_id if self.relation.rel_type == "m.thread" else None
+
+    @property
+    def replies_to(self) -> str:
+        """In a thread, clients name its latest message even where the sender answers none."""
+        relation = self.relation
+        return relation.in_reply_to.event_id if relation.in_reply_to and not relation.is_falling_back else ""
+
+    @property
+    def latest_text(self) -> str:
+        bundle = self.unsigned.relations
+        edit = bundle.edit.content if bundle and bundle.edit else None
+        return (edit.new_content if edit and edit.new_content else self.content).body
+
+    def membership_of(self, user: str) -> tuple[str, str]:
+        """Before and after it, if it is about that user."""
+        if self.type != "m.room.member" or self.state_key != user:
+            return "", ""
+        return (self.unsigned.prev_content or Content()).membership, self.content.membership
+
+
+class State(Struct):
+    type: str
+    state_key: str
+    content: dict[str, Any]
+
+
+def decoded(events: Iterable[msgspec.Raw]) -> list[Event]:
+    found = []
+    for event in events:
+        with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+            found.append(msgspec.json.decode(event, type=Event))
+    return found
+
+
+def readers(state: Iterable[State]) -> frozenset[str] | None:
+    """Who can read a room. None if people can let themselves in, or read it from outside."""
+    members = set()
+    for event in state:
+        if event.type == "m.room.member" and event.content.get("membership") in ("join", "invite"):
+            members.add(event.state_key)
+        elif (
+            (event.type == "m.room.join_rules" and event.content.get("join_rule") != "invite")
+            or (event.type == "m.room.third_party_invite" and event.content)
+            or event.content.get("history_visibility") == "world_readable"
+        ):
+            return None
+    return frozenset(members)
+
+
+def spoken(event: Event, me: str) -> tuple[str, bool, tuple[Attachment, ...]]:
+    """Its text without the bot's name, whether that is named, and its file."""
+    content, text = event.content, event.content.body
+    files: tuple[Attachment, ...] = ()
+    if content.msgtype in _FILES:
+        info, name = content.info or Info(), content.filename or text
+        files = (Attachment(name or "file", info.mimetype or "", info.size, content.url or ""),)
+        text = "" if text == name else text
+    if event.replies_to and text.startswith(("> <@", "> * <@")):  # Older clients repeat what is answered.
+        text = re.sub(r"\A(?:>.*\n)+\n?", "", text)
+    html = (content.formatted_body or "").rpartition("</mx-reply>")[2]
+    labels = [unescape(label) for target, label in _PILL.findall(html) if unquote(target) == me]
+    by_id = rf"{re.escape(me)}(?![\w-]|\.\w)"
+    text, typed = re.subn(rf"{by_id}[:,]? ?", "", text)
+    if labels and not typed:
+        text = re.sub(rf"@?{re.escape(labels[0])}[:,]? ?", "", text, count=1)
+    return text.strip(), bool(typed or labels or (content.mentions and me in content.mentions.user_ids)), files

@@ -1,0 +1,194 @@
+"""How posts arrive: over the WebSocket, and from each channel's history for the time in which there was none."""
+
+import asyncio
+import hmac
+import itertools
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+
+import msgspec
+from aiohttp import ClientWebSocketResponse, WSMsgType
+from msgspec import Raw, Struct
+from msgspec.structs import replace
+
+from hermes_gw.channels.contract import Host, Incoming, WebReply, WebRequest
+from hermes_gw.channels.errors import ChannelError, Forged, TryLater, Undeliverable
+from hermes_gw.channels.mattermost.bot import Bot, Button
+from hermes_gw.channels.mattermost.posts import Posted, said
+from hermes_gw.channels.mattermost.settings import MattermostSettings
+from hermes_gw.core.delivery import ReplyAddress
+from hermes_gw.core.ids import HOUR
+from hermes_gw.core.recent import Recent
+
+HEARTBEAT = 30.0
+PAGE = 200
+# Posts are not announced strictly in the order of their times.
+_OVERLAP_MS = 5000
+
+
+class _Frame(Struct):
+    event: str = ""
+    seq: int | None = None
+    data: Raw = Raw(b"{}")
+
+
+class _News(Struct):
+    post: str
+    channel_type: str = ""
+    sender_name: str = ""
+
+
+class _Channel(Struct):
+    id: str
+    type: str = ""
+    last_post_at: int = 0
+
+
+class _History(Struct):
+    order: tuple[str, ...] | None = None
+    posts: dict[str, Posted] | None = None
+
+
+class _Cursor(Struct):
+    user: str
+    since: int
+    """By the server's clock. Every post up to then has been read."""
+    read: dict[str, int] = {}
+    """The later ones that have been too, with their times."""
+
+
+class _Click(Struct):
+    user_id: str
+    channel_id: str
+    post_id: str
+    context: Button
+    user_name: str = ""
+    trigger_id: str = ""
+
+
+class Socket(Bot):
+    def __init__(self, settings: MattermostSettings, host: Host) -> None:
+        super().__init__(settings, host)
+        self._cursor = _Cursor("", 0)
+        self._kept_at = host.now()
+        self._threads: Recent[str, bool] = Recent(2000)
+
+    async def listen(self) -> None:
+        """The socket opens first, so that no post falls between the history and it."""
+        url = (self._url / "websocket").with_scheme("wss" if self._url.scheme == "https" else "ws")
+        async with self._host.http.socket(url, self._headers, heartbeat=HEARTBEAT) as socket:
+            try:
+                async with asyncio.timeout(HEARTBEAT):
+                    last = (await _next(socket)).seq
+            except TimeoutError:
+                raise TryLater("the server did not greet the connection") from None
+            await self._catch_up()
+            while True:
+                self._host.heard()
+                if (frame := await _next(socket)).seq is None:
+                    continue
+                if last is not None and frame.seq != last + 1:
+                    return  # The server drops events for a slow reader.
+                last = frame.seq
+                if frame.event == "posted":
+                    await self._announced(frame.data)
+
+    async def _announced(self, data: Raw) -> None:
+        try:
+            news = msgspec.json.decode(data, type=_News)
+            post = msgspec.json.decode(news.post, type=Posted)
+        except (msgspec.DecodeError, RecursionError) as error:
+            self._host.warn(f"a post was skipped, as it is not in Mattermost's format: {error}")
+        else:
+            await self._take(post, news.channel_type, news.sender_name)
+
+    async def _catch_up(self) -> None:
+        if not self._cursor.user and (kept := self._host.recall()):
+            self._cursor = msgspec.json.decode(kept, type=_Cursor)
+        try:
+            reply = await self._request("GET", "users/me/channels")
+            channels, date = reply.json(list[_Channel]), reply.headers.get("Date")
+        except Undeliverable as error:  # Some releases answer 404 for a bot that is in no channel yet.
+            self._host.warn(f"the bot's channels cannot be listed, so missed posts are not read: {error}")
+            channels, date = [], None
+        if self._cursor.user != self._me.id:  # All that came before the first start is history.
+            now = int(1000 * parsedate_to_datetime(date).timestamp()) - 1 if date else self._host.now()
+            self._cursor = _Cursor(self._me.id, max([now, *(channel.last_post_at for channel in channels)]))
+            await self._keep()
+        since = self._cursor.since
+        missed = [
+            (post, one.type)
+            for one in channels
+            if one.last_post_at > since
+            for post in await self._after(one.id, since)
+        ]
+        # In the order of their times, so that the cursor never passes one that is yet to be taken.
+        for post, channel_type in sorted(missed, key=lambda pair: pair[0].create_at):
+            await self._take(post, channel_type, "")
+
+    async def _after(self, channel: str, since: int) -> list[Posted]:
+        """Page by page from the newest: the `since` parameter stops at a thousand posts, with no way to go on."""
+        found: list[Posted] = []
+        with suppress(Undeliverable):  # The bot has just been removed from it.
+            for page in itertools.count():
+                history = await self._call(
+                    _History, "GET", f"channels/{channel}/posts", {"page": page, "per_page": PAGE}
+                )
+                listed = [(history.posts or {})[id] for id in history.order or ()]
+                found += (post for post in listed if post.create_at > since)
+                if len(listed) < PAGE or listed[-1].create_at <= since:
+                    break
+        return found[::-1]
+
+    async def _take(self, post: Posted, channel_type: str, name: str) -> None:
+        cursor, now = self._cursor, self._host.now()
+        message = None if post.id in cursor.read else said(post, self._host.name, channel_type, name, self._me)
+        if message := message if message and (message.mentioned or not message.address.group) else None:
+            await self._host.take(await self._in_context(message))
+            cursor.read[post.id] = post.create_at
+        cursor.since = max(cursor.since, min(post.create_at, now) - _OVERLAP_MS)
+        cursor.read = {id: at for id, at in cursor.read.items() if at > cursor.since}
+        # Talk that is not for the bot can be read again after a restart, so it is seldom worth an event.
+        if message or now - self._kept_at > HOUR:
+            await self._keep()
+
+    async def _keep(self) -> None:
+        await self._host.keep(msgspec.json.encode(self._cursor))
+        self._kept_at = self._host.now()
+
+    async def _in_context(self, message: Incoming) -> Incoming:
+        """With the first post of a thread that the bot is called into."""
+        thread = message.address.thread
+        if thread and thread not in self._threads:
+            self._threads.keep(thread, True)
+            if thread != message.id:
+                with suppress(ChannelError):
+                    return replace(
+                        message, quote=(await self._call(Posted, "GET", f"posts/{thread}", timeout=5)).message
+                    )
+        return message
+
+
+async def _next(socket: ClientWebSocketResponse) -> _Frame:
+    async for frame in socket:
+        if frame.type is WSMsgType.TEXT:
+            with suppress(msgspec.DecodeError):
+                return msgspec.json.decode(frame.data, type=_Frame)
+    raise TryLater("the connection was closed, or fell silent")
+
+
+class SocketWithButtons(Socket):
+    async def receive(self, request: WebRequest) -> WebReply:
+        """A click has no signature. Its proof is the button's seal, which only the server has seen."""
+        try:
+            click = msgspec.json.decode(request.body, type=_Click)
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            raise Forged("it is no click on a button of this bot") from None
+        button = click.context
+        sealed = hmac.compare_digest(button.seal.encode(), button.sealed(self._settings.token).encode())
+        if not sealed or click.channel_id != button.channel:
+            raise Forged("its seal is wrong")
+        to = ReplyAddress(self._host.name, button.channel, button.root or None, None, button.group)
+        id = f"{click.post_id}:{click.user_id}:{click.trigger_id}:{button.command}"
+        await self._host.take(Incoming(id, click.user_id, to, button.command, click.user_name, mentioned=True))
+        return WebReply(b"{}", "application/json")

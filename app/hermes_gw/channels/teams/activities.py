@@ -1,0 +1,106 @@
+"""Teams' activities, and what they say."""
+
+import re
+from datetime import datetime
+from html import unescape
+from typing import Any
+
+from msgspec import Struct, field
+
+from hermes_gw.channels.contract import Attachment, Incoming
+from hermes_gw.core.delivery import ReplyAddress
+
+WITH_TOKEN = "token "
+"""Before a file's address: the connector holds it, and wants the bot's token."""
+_FILE = "application/vnd.microsoft.teams.file.download.info"
+
+
+class Account(Struct, rename="camel"):
+    id: str = ""
+    name: str | None = None
+    aad_object_id: str | None = None
+    role: str | None = None
+
+
+class Conversation(Struct, rename="camel"):
+    id: str
+    conversation_type: str | None = None
+    is_group: bool | None = None
+
+
+class Quoted(Struct, rename="camel"):
+    sender_id: str | None = None
+    preview: str | None = None
+
+
+class Entity(Struct, rename="camel"):
+    type: str = ""
+    text: str | None = None
+    mentioned: Account | None = None
+    quoted_reply: Quoted | None = None
+
+
+class Enclosed(Struct, rename="camel"):
+    content_type: str = ""
+    content_url: str | None = None
+    name: str | None = None
+    content: Any = None
+
+
+class Activity(Struct, rename="camel"):
+    type: str
+    service_url: str
+    channel_id: str
+    conversation: Conversation
+    id: str = ""
+    sender: Account = field(default_factory=Account, name="from")
+    recipient: Account = field(default_factory=Account)
+    timestamp: datetime | None = None
+    name: str | None = None
+    text: str | None = None
+    locale: str | None = None
+    value: Any = None
+    entities: tuple[Entity, ...] | None = None
+    attachments: tuple[Enclosed, ...] | None = None
+
+    def address(self, channel: str) -> ReplyAddress:
+        chat, _, thread = self.conversation.id.partition(";messageid=")
+        group = self.conversation.conversation_type != "personal" or bool(self.conversation.is_group)
+        return ReplyAddress(channel, chat, thread or None, None, group, self.service_url)
+
+
+def said(activity: Activity, channel: str) -> Incoming | None:
+    sender, me, entities = activity.sender, activity.recipient.id, activity.entities or ()
+    if activity.type != "message" or sender.id == me or not activity.id:
+        return None
+    text = activity.text or ""
+    mentions = [entity for entity in entities if entity.mentioned and entity.mentioned.id == me]
+    for mention in mentions:
+        text = text.replace(mention.text or "", "")
+    text = re.sub(r"<quoted messageId=[^<>]*>|</at>", "", text).replace("<at>", "@")
+    text = re.sub("&(?:lt|gt|amp|quot);", lambda entity: unescape(entity[0]), text.replace("&nbsp;", " "))
+    quotes = [entity.quoted_reply for entity in entities if entity.quoted_reply]
+    clicked = activity.value.get("command") if isinstance(activity.value, dict) else None
+    return Incoming(
+        f"{activity.conversation.id}:{activity.id}",
+        (sender.aad_object_id or "").lower() or sender.id,
+        activity.address(channel),
+        str(clicked or text.strip()),
+        sender.name or "",
+        int(1000 * activity.timestamp.timestamp()) if activity.timestamp else None,
+        mentioned=bool(mentions or clicked) or any(quote.sender_id == me for quote in quotes),
+        from_bot=sender.role == "bot" or sender.id.startswith("28:"),
+        quote="\n\n".join(quote.preview or "" for quote in quotes),
+        attachments=tuple(filter(None, map(_attachment, activity.attachments or ()))),
+        language=activity.locale or "",
+    )
+
+
+def _attachment(enclosed: Enclosed) -> Attachment | None:
+    """Not the copy of the text in HTML, nor a card."""
+    if enclosed.content_type == _FILE and isinstance(enclosed.content, dict):
+        return Attachment(enclosed.name or "file", reference=str(enclosed.content.get("downloadUrl") or ""))
+    if enclosed.content_type.startswith(("image/", "audio/", "video/")) and enclosed.content_url:
+        name = enclosed.name or enclosed.content_type.partition("/")[0]
+        return Attachment(name, enclosed.content_type, reference=WITH_TOKEN + enclosed.content_url)
+    return Attachment(enclosed.name or "file") if enclosed.content_type == "reference" else None

@@ -1,0 +1,87 @@
+"""Files in Teams. A small picture goes in a message; any other is offered, and put in its reader's OneDrive."""
+
+import base64
+import secrets
+from typing import Any
+
+import msgspec
+from cachetools import TTLCache
+from msgspec import Struct
+
+from hermes_gw.channels.contract import Attachment, Upload
+from hermes_gw.channels.errors import Malformed, Undeliverable
+from hermes_gw.channels.http import Http
+from hermes_gw.channels.teams.activities import WITH_TOKEN
+from hermes_gw.channels.teams.connector import SERVICES, Connector
+from hermes_gw.core.delivery import ReplyAddress
+
+MAX_UPLOAD = 10 * 1024**2
+_MAX_PICTURE = 1_000_000
+_OFFER_SECONDS = 86_400
+_DRIVES = ("sharepoint.com",)
+_CARD = "application/vnd.microsoft.teams.card.file"
+_GONE = "This offer has run out. Please ask for the file again."
+
+
+class _Place(Struct, rename="camel"):
+    upload_url: str
+    content_url: str = ""
+    name: str = ""
+    unique_id: str = ""
+    file_type: str = ""
+
+
+class _Consent(Struct, rename="camel"):
+    action: str
+    context: dict[str, str] = {}
+    upload_info: _Place | None = None
+
+
+class Files:
+    def __init__(self, connector: Connector, http: Http) -> None:
+        self._connector = connector
+        self._http = http
+        self._offers: TTLCache[tuple[str, str], bytes] = TTLCache(3 * MAX_UPLOAD, _OFFER_SECONDS, getsizeof=len)
+
+    async def fetch(self, attachment: Attachment, limit: int) -> bytes:
+        connector, address = self._connector, attachment.reference.removeprefix(WITH_TOKEN)
+        if not address:
+            raise Undeliverable("Teams hands files to a bot only in a personal chat")
+        if address == attachment.reference:
+            return await self._http.download(str(connector.route(address, _DRIVES)), limit, connector.home, _DRIVES)
+        url = str(connector.route(address, SERVICES))
+        return await connector.token.use(
+            lambda token: self._http.download(
+                url, limit, connector.home, SERVICES, {"Authorization": f"Bearer {token}"}
+            )
+        )
+
+    def enclose(self, to: ReplyAddress, file: Upload) -> dict[str, Any]:
+        if file.media_type in ("image/png", "image/jpeg", "image/gif") and len(file.data) <= _MAX_PICTURE:
+            url = f"data:{file.media_type};base64,{base64.b64encode(file.data).decode()}"
+            return {"contentType": file.media_type, "contentUrl": url, "name": file.name}
+        if to.group:
+            raise Undeliverable("Teams takes files from a bot only in a personal chat")
+        self._offers[to.chat, offer := secrets.token_hex(12)] = file.data
+        card = {"sizeInBytes": len(file.data), "acceptContext": {"offer": offer}, "declineContext": {"offer": offer}}
+        return {"contentType": f"{_CARD}.consent", "name": file.name, "content": card | {"description": file.name}}
+
+    async def settle(self, to: ReplyAddress, value: Any) -> None:
+        """The reader has accepted or declined an offer. The upload's address carries its own permission."""
+        try:
+            consent = msgspec.convert(value, _Consent)
+        except msgspec.ValidationError as error:
+            raise Malformed(str(error)) from None
+        key, place = (to.chat, consent.context.get("offer", "")), consent.upload_info
+        if consent.action == "accept" and place:
+            if (data := self._offers.get(key)) is None:
+                await self._connector.post(to, {"type": "message", "text": _GONE})
+                return
+            url = self._connector.route(place.upload_url, _DRIVES)
+            headers = {"Content-Range": f"bytes 0-{len(data) - 1}/{len(data)}"}
+            if not (reply := await self._http.call("PUT", url, headers, data=data)).ok:
+                raise reply.error()
+            card = {"contentType": f"{_CARD}.info", "contentUrl": place.content_url, "name": place.name}
+            content = {"uniqueId": place.unique_id, "fileType": place.file_type}
+            await self._connector.post(to, {"type": "message", "attachments": [card | {"content": content}]})
+        self._offers.pop(key, None)

@@ -1,0 +1,183 @@
+"""Who wrote a mail, what it says, and what an answer's header may hold."""
+
+import base64
+
+import msgspec
+import pytest
+
+from hermes_gw.channels.contract import Post, Upload
+from hermes_gw.channels.email import letters, proof
+from hermes_gw.channels.email.settings import EmailSettings
+from hermes_gw.core.units import decode_unit
+
+PASS = "mx; dmarc=pass header.from=a.org"
+
+
+def written(headers, body):
+    return "\r\n".join([*headers, "", ""]).encode() + (body.encode() if isinstance(body, str) else body)
+
+
+def mail(*headers):
+    return letters.parse(written(headers, "Hi"))
+
+
+def read(*headers, body):
+    return letters.read(written(headers, body), "chat", "ann@a.org", "Ann", 10**12)
+
+
+def proven(*results, sender="Ann <Ann@A.org>", server="mx"):
+    parsed = mail(*(f"Authentication-Results: {result}" for result in results), f"From: {sender}")
+    try:
+        proof.prove(parsed, proof.author(parsed)[0], server)
+    except proof.Unproven:
+        return False
+    return True
+
+
+@pytest.mark.parametrize(
+    "results",
+    [
+        [PASS],
+        ['MX 1;\r\n\tdkim=pass (2048-bit key; unprotected) header.d=a.org header.b="a/b;c"; dmarc=none'],
+        ["mx; dkim=pass header.i=@a.org; spf=pass (mx: (nested) fine) smtp.mailfrom=x@b.org"],
+        ["filter; none", '"mx"; dmarc = pass header.from="a.org"', "mx; dmarc=fail"],
+    ],
+)
+def test_an_aligned_pass_proves_the_sender(results):
+    assert proven(*results)
+
+
+@pytest.mark.parametrize(
+    "results",
+    [
+        [],
+        ["mx; none", PASS],
+        [f"other.{PASS}"],
+        ["dmarc=pass header.from=a.org"],
+        ["mx; spf=pass smtp.mailfrom=a.org"],
+        ["mx; dkim=pass header.d=b.org header.i=@a.org"],
+        ["mx; dkim=pass header.d=org; dkim=fail header.d=a.org"],
+        ["mx; dmarc=pass header.from=a.org.b.org"],
+        ["mx; dmarc=bestguesspass header.from=a.org"],
+        ['mx; spf=pass smtp.mailfrom="x; dmarc=pass header.from=a.org "@b.org'],
+        ['mx; dkim=pass header.d=b.org header.s="x header.d=a.org"'],
+        ["mx; spf=pass (x; dmarc=pass header.from=a.org )"],
+        ["mx; spf=pass (x); dmarc=pass header.from=a.org (y); dmarc=fail header.from=a.org"],
+        ["mx; spf=pass (x); dmarc=pass header.from=a.org ;)"],
+        ["mx; spf=pass x==?utf-8?q?=3B_dmarc=3Dpass_header.from=3Da.org?="],
+    ],
+)
+def test_nothing_else_does(results):
+    assert not proven(*results)
+
+
+def test_a_server_with_no_name():
+    result = "spf=pass (sender IP is 192.0.2.1) smtp.mailfrom=a.org;dmarc=pass action=none header.from=a.org;"
+    assert proven(result, server="unnamed") and not proven("spf=none; dmarc=none", result, server="unnamed")
+
+
+@pytest.mark.parametrize(
+    "sender",
+    ['"ann@a.org" <eve@b.org>', "ann@a.org, eve@a.org", "ann@a.org\r\nFrom: eve@a.org", "=?utf-8?q?ann?=@a.org"],
+)
+def test_from_must_be_one_plain_address(sender):
+    assert not proven(PASS, sender=sender)
+
+
+def test_machines_are_known():
+    marks = ["Auto-Submitted: auto-replied", "Return-Path: <>", "List-Id: <l.a.org>", "Precedence: Bulk"]
+    assert all(proof.is_automatic(mail(mark), "ann@a.org") for mark in [*marks, "Content-Type: multipart/report"])
+    assert not proof.is_automatic(mail("Auto-Submitted: No (typed)", "Return-Path: <ann@a.org>"), "ann@a.org")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "Yes\n\nOn Fri, 1 May 2026 at 10:00, Agent <agent@b.org>\nwrote:\n\n> Earlier\n>\n",
+        "Yes\r\n\r\nAm 01.05.2026 um 10:00 schrieb Agent:\r\n> Earlier\r\n",
+        "Yes\n\n在 2026-05-01 10:00，Agent 写道：\n> Earlier",
+        "Yes\n\n-- \nAnn, Sales\n\nOn 1 May 2026, Agent wrote:\n> Earlier",
+        "Yes\n\nSent from my iPhone\n\n> On 1 May 2026, Agent wrote:\n> Earlier",
+        "Yes\n\n> Earlier\n\n-- \nAnn",
+        "Yes\n\n________________________________\nFrom: Agent\nSent: Friday\nTo: Ann\n\nEarlier",
+        "Yes \r\r--  \rAnn \r\rOn 1 May 2026, Agent wrote: \r> Earlier ",
+        "Yes\n-----Original Message-----\nEarlier",
+        "Yes\n\n发件人： Agent\n发送时间： 2026-05-01\nEarlier",
+    ],
+)
+def test_history_and_signature_go_to_the_quote(body):
+    message = read("In-Reply-To: <1@b.org>", body=body)
+    assert message.text == "Yes" and "Earlier" in message.quote
+
+
+def test_what_the_sender_meant_stays():
+    between = "On 1 May 2026, Agent wrote:\n> One?\nYes\n> Two?\nNo"
+    assert read("In-Reply-To: <1@b.org>", body=between).text == between
+    assert read(body="Translate:\n> Bonjour").text == "Translate:\n> Bonjour"
+    assert read("In-Reply-To: <1@b.org>", body="Fix this:\n> Bonjour").text == "Fix this:"
+    forwarded = "Sum up\n\nFrom: Bob\nSent: Friday\n\nLong"
+    assert read("Subject: FW: x", "References: <1@b.org>", body=forwarded).text == f"Subject: FW: x\n\n{forwarded}"
+    assert read("Subject: Hello", body="/usage\n\n-- \nAnn").text == "/usage"
+    assert read("Subject: What time is it?", body="").text == "What time is it?"
+
+
+def test_a_mail_is_as_old_as_its_date_says_but_not_younger_than_its_arrival():
+    dates = ["Thu, 1 Jan 1970 01:00:09 +0100", "1 Jan 2100 00:00 +0000", "soon"]
+    assert [read(f"Date: {date}", body="Hi").at for date in dates] == [9000, 10**12, 10**12]
+
+
+def test_html_and_character_sets():
+    html = (
+        "<style>p{}</style><div>镕 &lt; <a href='https://e.com'>2</a><br></div><blockquote><p>Earlier</p></blockquote>"
+    )
+    message = read("In-Reply-To: <1@b.org>", "Content-Type: text/html; charset=gb2312", body=html.encode("gbk"))
+    assert (message.text, message.quote) == ("镕 < 2 (https://e.com)", "Earlier")
+    assert read("Content-Type: text/plain; charset=unknown", body="é").text == "é"
+    assert read("Subject: 你好", body="\ufeffé").text == "Subject: 你好\n\né"
+
+
+def test_text_around_a_picture_and_an_enclosed_mail():
+    parts = [
+        "\r\nBefore",
+        "Content-Type: image/png\r\n\r\nPNG",
+        "\r\nAfter",
+        "Content-Type: message/rfc822\r\n\r\nTo: b\r\n\r\nIn",
+    ]
+    body = "".join(f"--b\r\n{part}\r\n" for part in parts) + "--b--"
+    message = read("Content-Type: multipart/mixed; boundary=b", body=body)
+    assert message.text == "Before\n\nAfter"
+    assert [(file.name, file.data) for file in message.attachments] == [
+        ("file.png", b"PNG"),
+        ("file.eml", b"To: b\n\nIn"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "subject", ["a\r\nBcc: eve@b.org", "=?utf-8?q?a=0D=0ABcc=3A_eve=40b.org?=", "a\u2028\0" + "很" * 400]
+)
+def test_a_subject_or_a_file_name_adds_no_header(subject):
+    asked = read(
+        f"Subject: =?utf-8?b?{base64.b64encode(subject.encode()).decode()}?=", "Message-ID: <1@a.org>", body="Hi"
+    )
+    post = Post("0" * 24, "<p>x</p>", "x", files=(Upload(subject, "text/plain", b"x"),))
+    answer = letters.parse(letters.write("agent@b.org", asked.address, post, 0))
+    assert not any("Bcc" in part for part in answer.walk()) and answer["Subject"].isprintable()
+    assert answer["In-Reply-To"] == "<1@a.org>" and len(list(answer.iter_attachments())) == 1
+    # A program that names only the mail that it answers stays in the thread.
+    assert read(f"In-Reply-To: {answer['Message-ID']}", body="More").address.thread == asked.address.thread
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"authserv_id": ""}, "forge"),
+        ({"api_url": "http://127.0.0.1"}, "imap_host"),
+        ({"imap_host": "mail.b.org:993"}, "no port"),
+        ({"address": "Agent <agent@b.org>"}, "bare"),
+        ({"password": None}, "password"),
+    ],
+)
+def test_wrong_settings_name_their_cause(keys, cause):
+    usual = {"name": "m", "address": "agent@b.org", "imap_host": "b.org", "password": "p", "authserv_id": "mx"}
+    with pytest.raises(msgspec.ValidationError, match=cause):
+        msgspec.convert(usual | keys, EmailSettings, dec_hook=decode_unit)

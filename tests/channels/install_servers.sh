@@ -1,0 +1,26 @@
+#!/bin/sh
+# Installs what the channel tests run besides .venv: Dovecot from Debian, Synapse into build/synapse, and into
+# build/oracles an SDK whose own pins conflict with ours. The tests start the servers themselves, on loopback.
+set -eu
+cd "$(dirname "$0")/../.."
+python=${PYTHON:-python3}
+
+if [ ! -x /usr/lib/dovecot/imap ]; then
+    as_root=
+    [ "$(id -u)" = 0 ] || as_root=sudo
+    $as_root apt-get update -qq
+    # RUNLEVEL=1 keeps sysvinit from starting the package's own daemon. Under systemd, masked units do.
+    if [ -d /run/systemd/system ]; then
+        $as_root systemctl mask dovecot.service dovecot.socket
+    fi
+    $as_root env DEBIAN_FRONTEND=noninteractive RUNLEVEL=1 apt-get install -y -qq --no-install-recommends dovecot-imapd
+    if [ -f /run/dovecot/master.pid ]; then
+        $as_root doveadm stop
+    fi
+fi
+
+[ -x build/synapse/bin/python ] || "$python" -m venv build/synapse
+install="build/synapse/bin/python -m pip install --quiet --disable-pip-version-check"
+$install matrix-synapse==1.163.2
+[ -d build/oracles/mattermostautodriver-11.11.1.dist-info ] ||
+    $install --no-deps --upgrade --target build/oracles mattermostautodriver==11.11.1
