@@ -6,6 +6,7 @@ import shutil
 from contextlib import AsyncExitStack
 
 import pytest
+from aiohttp import web
 from hypothesis import HealthCheck, settings
 
 from tests.fakes.model import FakeModel
@@ -38,6 +39,21 @@ async def resources(caplog):
     gc.collect(1)
     assert not unobserved
     assert not [record.getMessage() for record in caplog.get_records("call") if record.levelno >= logging.ERROR]
+
+
+@pytest.fixture
+def serve(resources):
+    """`await serve(method, path, handler)` answers on loopback until the test ends, and gives that route's URL."""
+
+    async def run(method, path, handler):
+        app = web.Application()
+        app.router.add_route(method, path, handler)
+        await (runner := web.AppRunner(app, access_log=None)).setup()
+        resources.push_async_callback(runner.cleanup)
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        return f"http://127.0.0.1:{runner.addresses[0][1]}{path}"
+
+    return run
 
 
 @pytest.fixture

@@ -98,7 +98,7 @@ def token(key=KEY, algorithm="ES256", kid="one", **claims):
     return jwt.encode({k: v for k, v in (usual | claims).items() if v is not None}, key, algorithm, {"kid": kid})
 
 
-async def test_jwts_of_the_configured_issuer_are_accepted_and_no_others(start, resources):
+async def test_jwts_of_the_configured_issuer_are_accepted_and_no_others(start, serve):
     asked = []
 
     async def keys(request):
@@ -107,12 +107,7 @@ async def test_jwts_of_the_configured_issuer_are_accepted_and_no_others(start, r
             {"keys": [jwt.algorithms.ECAlgorithm.to_jwk(KEY.public_key(), as_dict=True) | {"kid": "one"}]}
         )
 
-    app = web.Application()
-    app.router.add_get("/keys", keys)
-    await (runner := web.AppRunner(app, access_log=None)).setup()
-    resources.push_async_callback(runner.cleanup)
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    settings = ISSUER | {"jwks_url": f"http://127.0.0.1:{runner.addresses[0][1]}/keys", "roles_claim": "realm.roles"}
+    settings = ISSUER | {"jwks_url": await serve("GET", "/keys", keys), "roles_claim": "realm.roles"}
     site = await start(auth={"jwt": settings})
     own = (await site.admin.chat("mine"))["session_id"]
     person = Caller(site, token())

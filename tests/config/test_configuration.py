@@ -146,7 +146,7 @@ def names_in(kind, within=()):
 
 
 def test_every_setting_is_documented():
-    manual = "\n".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    manual = "\n".join(page.read_text() for page in (ROOT / "docs").rglob("*.md"))
     documented = set(re.findall(r"\w+", " ".join(re.findall(r"`[^`\n]+`", manual))))
     assert set(names_in(msgspec.inspect.type_info(Configuration))) - documented == set()
 

@@ -16,18 +16,14 @@ class Hook(list):
 
 
 @pytest.fixture
-async def hook(resources):
+async def hook(serve):
     async def take(request):
         if not heard.failing:
             heard.append(await request.json())
         return web.Response(status=500 if heard.failing else 200)
 
-    app, heard = web.Application(), Hook()
-    app.router.add_post("/hook", take)
-    await (runner := web.AppRunner(app, access_log=None)).setup()
-    resources.push_async_callback(runner.cleanup)
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    heard.target = {"type": "webhook", "url": f"http://127.0.0.1:{runner.addresses[0][1]}/hook"}
+    heard = Hook()
+    heard.target = {"type": "webhook", "url": await serve("POST", "/hook", take)}
     return heard
 
 

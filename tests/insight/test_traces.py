@@ -101,7 +101,7 @@ async def test_turns_are_found_by_their_figures_and_paged(start, model):
 
 
 @pytest.fixture
-async def collector(resources):
+async def collector(serve):
     async def take(request):
         if collector.statuses:
             return web.Response(status=collector.statuses.pop())
@@ -112,12 +112,7 @@ async def collector(resources):
         collector.spans += resource.scope_spans[0].spans
         return web.Response()
 
-    app = web.Application()
-    app.router.add_post("/v1/traces", take)
-    await (runner := web.AppRunner(app, access_log=None)).setup()
-    resources.push_async_callback(runner.cleanup)
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    url = f"http://127.0.0.1:{runner.addresses[0][1]}"
+    url = (await serve("POST", "/v1/traces", take)).removesuffix("/v1/traces")
     collector = SimpleNamespace(spans=[], bodies=[], statuses=[], settings={"url": url, "headers": {"X-Key": "k"}})
     return collector
 

@@ -1,6 +1,6 @@
 """Who people are on chat platforms. An account is let in by its channel's `allow`, or by an admin's link to a user."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import ClassVar, assert_never
 
@@ -9,9 +9,9 @@ from msgspec import Struct
 
 from hermes_gw.access.users import Users
 from hermes_gw.core.delivery import ReplyAddress
-from hermes_gw.core.errors import NotFound, VersionConflict
+from hermes_gw.core.errors import NotFound
 from hermes_gw.core.ids import moment
-from hermes_gw.core.journal import Entry, Event, Projection, Record, Statement, StreamKind
+from hermes_gw.core.journal import Entry, Event, Projection, Record, Statement, StreamKind, append_next
 
 PREFIX = "account"
 
@@ -99,7 +99,8 @@ class Accounts:
         """Whether the sender is known. One whom `allow` lists becomes a user at their first message."""
         if self.user_of(channel, sender) is None and (door := self.doors.get(channel)) and sender in door.allow:
             linked = Entry(Linked((await self._users.meet(own_user(channel, sender))).name, by_allow=True))
-            await self._change(channel, sender, lambda: [] if self._row(channel, sender) else [linked])
+            if self._row(channel, sender) is None:  # Or an admin has linked it meanwhile.
+                await self._add(channel, sender, linked)
         return self.user_of(channel, sender) is not None
 
     async def link(self, channel: str, sender: str, name: str | None, role: str | None) -> Account:
@@ -112,13 +113,13 @@ class Accounts:
             user = users.find(name) or await users.create(name, (role or self.doors[channel].role,))
         if role and not user.roles:
             await users.update(user.name, (role,), None)
-        await self._change(channel, sender, lambda: [Entry(Linked(user.name))])
+        await self._add(channel, sender, Entry(Linked(user.name)))
         return Account(channel, sender, user.name, False, moment(users.clock()))
 
     async def unlink(self, channel: str, sender: str) -> None:
         if self._row(channel, sender) is None:
             raise NotFound("No such account is linked. `hermes-gw pairing accounts` lists them.")
-        await self._change(channel, sender, lambda: [Entry(Unlinked())])
+        await self._add(channel, sender, Entry(Unlinked()))
 
     async def listing(self, skip: int, limit: int) -> list[Account]:
         sql = "SELECT channel, sender, user, by_allow, at FROM accounts ORDER BY channel, sender LIMIT ? OFFSET ?"
@@ -133,7 +134,7 @@ class Accounts:
     async def note_direct_chat(self, sender: str, address: ReplyAddress) -> None:
         known = self._address(address.channel, sender)
         if known is None or known.chat != address.chat:
-            await self._change(address.channel, sender, lambda: [Entry(Reached(), msgspec.msgpack.encode(address))])
+            await self._add(address.channel, sender, Entry(Reached(), msgspec.msgpack.encode(address)))
 
     def direct_chat(self, user: str, channel: str) -> ReplyAddress | None:
         """Where the user has written to this channel in private."""
@@ -141,12 +142,5 @@ class Accounts:
         chats = (self._address(channel, sender) for (sender,) in senders if self.user_of(channel, sender))
         return next(filter(None, chats), None)
 
-    async def _change(self, channel: str, sender: str, decide: Callable[[], Sequence[Entry]]) -> None:
-        stream = f"{PREFIX}/{channel}/{sender}"
-        while entries := decide():
-            last = self._journal.record(stream)
-            try:
-                await self._journal.append(stream, last.version if last else 0, entries)
-                return
-            except VersionConflict:
-                continue
+    async def _add(self, channel: str, sender: str, entry: Entry) -> None:
+        await append_next(self._journal, f"{PREFIX}/{channel}/{sender}", entry)

@@ -6,9 +6,8 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from hermes_gw.core.errors import VersionConflict
 from hermes_gw.core.ids import DAY, Clock
-from hermes_gw.core.journal import Entry, Event, Journal
+from hermes_gw.core.journal import Entry, Event, Journal, append_next
 from hermes_gw.core.rates import SlidingMinute
 from hermes_gw.core.recent import Recent
 
@@ -62,11 +61,4 @@ class Actions:
                 del self._waiting[: len(entries)]
 
     async def append(self, day: int, *entries: Entry) -> None:
-        stream = f"{PREFIX}/{day}"
-        while True:
-            last = self._journal.record(stream)
-            try:
-                await self._journal.append(stream, last.version if last else 0, entries)
-                return
-            except VersionConflict:
-                continue
+        await append_next(self._journal, f"{PREFIX}/{day}", *entries)

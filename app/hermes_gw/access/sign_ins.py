@@ -21,7 +21,7 @@ from hermes_gw.access.users import Users, key_hash
 from hermes_gw.core.errors import BadInput, Forbidden, NotFound, OverQuota, Unauthorized, VersionConflict
 from hermes_gw.core.identity import Identity
 from hermes_gw.core.ids import DAY
-from hermes_gw.core.journal import Entry, Event, Projection, Record, Statement, StreamKind
+from hermes_gw.core.journal import Entry, Event, Projection, Record, Statement, StreamKind, append_next
 from hermes_gw.core.rates import SlidingMinute
 from hermes_gw.core.recent import Recent
 
@@ -195,9 +195,7 @@ class SignIns:
                 )
             salt = secrets.token_bytes(_SALT_BYTES)
             body = salt + await self._stretch(password, salt)
-        stream = f"{_PASSWORD}/{user_id(user.name)}"
-        last = self._journal.record(stream)
-        await self._journal.append(stream, last.version if last else 0, [Entry(PasswordSet(), body)])
+        await append_next(self._journal, f"{_PASSWORD}/{user_id(user.name)}", Entry(PasswordSet(), body))
 
     async def chore(self) -> None:
         now = self._users.clock()

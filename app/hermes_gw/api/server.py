@@ -18,6 +18,7 @@ from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIO
 from hermes_gw.api.protocol import BoundedProtocol, drop_stalled
 from hermes_gw.api.settings import ServerSettings, TlsSettings, split_address
 from hermes_gw.core.errors import ConfigError, GatewayError
+from hermes_gw.core.tasks import end_all
 
 _BACKLOG = 4096
 _LAST_BYTES_SECONDS = 2
@@ -93,9 +94,7 @@ async def _shut_down(server: uvicorn.Server) -> None:
         await asyncio.sleep(0.005)
     for connection in list(state.connections):
         connection.transport.abort()
-    for task in state.tasks:
-        task.cancel()
-    await asyncio.gather(*state.tasks, return_exceptions=True)
+    await end_all(state.tasks)
 
 
 @asynccontextmanager

@@ -29,7 +29,7 @@ async def grant(http: Http, url: URL, fields: Mapping[str, str], headers: Mappin
     try:
         reply = await http.call("POST", url, headers, data=fields)
         if not (granted := reply.json(Grant)).access_token or not reply.ok:
-            raise reply.error(granted.error)
+            raise BadCredentials(granted.error[:200]) if reply.ok and granted.error else reply.error(granted.error)
     except (Undeliverable, BadCredentials) as error:
         raise BadCredentials(f"no token was granted: {error}") from None
     return granted

@@ -1,10 +1,13 @@
 """The journal: every lasting change is an event appended to a named stream, and every table is derived from events."""
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from hashlib import sha256
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from msgspec import Struct
+
+from hermes_gw.core.errors import VersionConflict
 
 Statement = tuple[str, Sequence[Any]]
 
@@ -134,6 +137,15 @@ class Journal(Protocol):
 
     async def verify(self) -> "Verdict":
         """Check every hash chain, body and piece, and that the projections are what the events give."""
+
+
+async def append_next(journal: Journal, stream: str, *entries: Entry) -> None:
+    """For entries that hold whatever came before them."""
+    while True:
+        last = journal.record(stream)
+        with suppress(VersionConflict):
+            await journal.append(stream, last.version if last else 0, entries)
+            return
 
 
 class Verdict(Struct, frozen=True):

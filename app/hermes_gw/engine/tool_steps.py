@@ -11,6 +11,7 @@ from hermes_gw.core.errors import GatewayError, StorageError
 from hermes_gw.core.identity import Identity
 from hermes_gw.core.journal import Entry
 from hermes_gw.core.messages import Message, ToolCall, ToolResult
+from hermes_gw.core.tasks import end_all
 from hermes_gw.core.tools import ToolError
 from hermes_gw.engine.context import Job, Services
 from hermes_gw.engine.gate import Presented, Refused, Request, Result
@@ -64,9 +65,7 @@ class ToolSteps:
             with job.live:
                 await asyncio.gather(*running)
         except BaseException as ending:
-            for task in running:
-                task.cancel()
-            await asyncio.gather(*running, return_exceptions=True)
+            await end_all(running)
             if not isinstance(ending, asyncio.CancelledError):  # A shutdown leaves them for the next start.
                 await self._close(dict.fromkeys(calls, _INTERRUPTED))
             raise

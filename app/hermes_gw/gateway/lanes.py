@@ -6,6 +6,7 @@ from itertools import takewhile
 from typing import Any
 
 from hermes_gw.core.errors import GatewayError, StorageError, Unavailable
+from hermes_gw.core.tasks import end_all
 from hermes_gw.engine.context import Job, Services
 from hermes_gw.engine.live import LiveTurn
 from hermes_gw.engine.toolbox import Toolbox
@@ -108,9 +109,7 @@ class Lanes:
             await asyncio.sleep(min(left, 0.02))
         unfinished = list(self.live.values())
         tasks = [*self._lanes.values(), *self._services.background, *other_work]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await end_all(tasks)
         told = "The gateway is restarting. A message in a session is kept, and will be answered there."
         for live in unfinished:
             live.disappoint(Unavailable(told, code="restarting", retry_after=5))

@@ -10,6 +10,7 @@ from hermes_gw.core.errors import NotFound
 from hermes_gw.core.identity import Identity
 from hermes_gw.core.ids import DAY
 from hermes_gw.core.journal import Entry
+from hermes_gw.core.tasks import end_all
 from hermes_gw.engine.context import Services
 from hermes_gw.engine.settings import AgentSettings
 from hermes_gw.insight.alerts.history import Alert
@@ -68,9 +69,7 @@ class Insight:
 
     async def close(self) -> None:
         tasks, self._tasks = self._tasks, []
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await end_all(tasks)
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self.exporter.flush(), _LAST_EXPORT_SECONDS)
 

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any
 
+from hermes_gw.core.tasks import end_all
 from hermes_gw.models.model import Child, Model
 from hermes_gw.models.router import Router
 from hermes_gw.models.settings import ModelSettings, RoutingSettings
@@ -71,8 +72,6 @@ class Catalog:
         task.add_done_callback(self._tasks.discard)
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await end_all(self._tasks)
         for child in (*self._retired, *(model.child for model in self.router.models.values() if model.child)):
             await child.close()

@@ -42,7 +42,7 @@ async def test_the_sender_is_told_of_what_cannot_be_seen_heard_or_taken(with_cha
     assert len(model.requests) == 2
 
 
-async def test_voice_goes_to_the_transcription_model(with_chat, far, model, resources):
+async def test_voice_goes_to_the_transcription_model(with_chat, far, model, serve):
     heard = []
 
     async def transcribe(request):
@@ -50,17 +50,8 @@ async def test_voice_goes_to_the_transcription_model(with_chat, far, model, reso
         heard.append((form["model"], form["file"].filename, form["file"].file.read(), request.headers["Authorization"]))
         return web.json_response({"text": " Book a room. "})
 
-    app = web.Application()
-    app.router.add_post("/v1/audio/transcriptions", transcribe)
-    await (runner := web.AppRunner(app, access_log=None)).setup()
-    resources.push_async_callback(runner.cleanup)
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    ears = {
-        "name": "ears",
-        "kind": "transcription",
-        "url": f"http://127.0.0.1:{runner.addresses[0][1]}/v1",
-        "api_key": "k",
-    }
+    url = (await serve("POST", "/v1/audio/transcriptions", transcribe)).removesuffix("/audio/transcriptions")
+    ears = {"name": "ears", "kind": "transcription", "url": url, "api_key": "k"}
     site = await with_chat(models=[{"name": "main", "url": model.url}, ears])
     assert await far.ask("", files={"voice.mp3": b"ID3 sound"}) == "ok"
     assert heard == [("ears", "voice.mp3", b"ID3 sound", "Bearer k")] and "Book a room." in prompt(model)

@@ -1,11 +1,8 @@
 """Slack's Web API: its tokens, and what its errors mean."""
 
-import base64
-import hashlib
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from cryptography.fernet import Fernet, InvalidToken
 from msgspec import Struct
 from yarl import URL
 
@@ -20,6 +17,7 @@ from hermes_gw.channels.errors import (
     Undeliverable,
 )
 from hermes_gw.channels.http import Reply, Token
+from hermes_gw.channels.oauth import Keeper
 from hermes_gw.channels.slack.settings import SlackSettings
 
 _REFUSED = (
@@ -48,18 +46,13 @@ class Answer(Struct, kw_only=True):
 A = TypeVar("A", bound=Answer)
 
 
-class _Grant(Answer):
-    access_token: str
-    refresh_token: str
-    expires_in: float
-
-
 class Api:
     def __init__(self, settings: SlackSettings, host: Host) -> None:
         self.url = URL(settings.api_url)
         self.token = Token(host.http, self._rotate if settings.refresh_token else self._fixed)
         self._settings = settings
         self._host = host
+        self._keeper = Keeper(host, settings.refresh_token, settings.client_secret)
 
     async def post(self, method: str, fields: Mapping[str, Any], kind: type[A]) -> A:
         return await self.token.use(lambda token: self.call(method, token, kind, json=fields))
@@ -81,23 +74,8 @@ class Api:
         return str(self._settings.token), float("inf")
 
     async def _rotate(self) -> tuple[str, float]:
-        """A refresh token works once, so its successor is kept, sealed with the configured secrets."""
-        settings = self._settings
-        key = hashlib.sha256(f"{settings.client_secret}\n{settings.refresh_token}".encode()).digest()
-        seal = Fernet(base64.urlsafe_b64encode(key))
-        try:
-            current = seal.decrypt(self._host.recall() or b"").decode()
-        except InvalidToken:
-            current = str(settings.refresh_token)
-        self._host.http.conceal(current)
-        fields = {"client_id": settings.client_id, "client_secret": str(settings.client_secret)}
-        fields |= {"grant_type": "refresh_token", "refresh_token": current}
-        try:
-            grant = await self.call("oauth.v2.access", "", _Grant, data=fields)
-        except Undeliverable as error:
-            raise BadCredentials(str(error)) from error
-        await self._host.keep(seal.encrypt(grant.refresh_token.encode()))
-        return grant.access_token, grant.expires_in
+        fields = {"client_id": self._settings.client_id, "client_secret": str(self._settings.client_secret)}
+        return await self._keeper.refresh(self.url / "oauth.v2.access", fields)
 
 
 def _failure(reply: Reply, answer: Answer) -> ChannelError:

@@ -13,6 +13,7 @@ from hermes_gw.channels.contract import WebReply, WebRequest
 from hermes_gw.channels.errors import Forged, Malformed, TryLater
 from hermes_gw.channels.slack.api import Answer
 from hermes_gw.channels.slack.app import App
+from hermes_gw.core.tasks import end_all
 
 HEARTBEAT = 20.0
 RENEWAL_PAUSE = 0.5
@@ -76,9 +77,7 @@ class Socket(App):
 
 
 async def _end(tasks: list[asyncio.Task[None]]) -> None:
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)
+    await end_all(tasks)
 
 
 def signature(secret: str, timestamp: str, body: bytes) -> str:

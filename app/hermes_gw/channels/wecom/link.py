@@ -15,6 +15,7 @@ from hermes_gw.channels.contract import Host
 from hermes_gw.channels.errors import BadCredentials, Throttled, TryLater, Uncertain, Undeliverable
 from hermes_gw.channels.wecom.common import Answer
 from hermes_gw.channels.wecom.settings import WeComSettings
+from hermes_gw.core.tasks import end_all
 
 HEARTBEAT = 30.0
 ANSWER_SECONDS = 10.0
@@ -55,9 +56,7 @@ class Link:
                 for waiting in self._waiting.values():
                     if not waiting.done():
                         waiting.set_result(None)
-                for task in tasks:
-                    task.cancel()
-                await asyncio.gather(*tasks, return_exceptions=True)
+                await end_all(tasks)
         raise TryLater("the connection was closed")
 
     async def call(self, command: str, body: Any = None, req_id: str = "") -> Frame:

@@ -17,6 +17,7 @@ from hermes_gw.core.identity import Identity
 from hermes_gw.core.journal import Entry, digest_of
 from hermes_gw.core.messages import said
 from hermes_gw.core.nesting import MAX_DEPTH, nested_deeper
+from hermes_gw.core.tasks import end_all
 from hermes_gw.core.tools import ToolError
 from hermes_gw.engine.gate import Presented, Refused, Request, Result
 from hermes_gw.engine.plans.stage import Stage
@@ -158,9 +159,7 @@ class Work:
         try:
             await asyncio.wait([asking, failing], return_when=asyncio.FIRST_COMPLETED)
         finally:
-            asking.cancel()
-            failing.cancel()
-            await asyncio.gather(asking, failing, return_exceptions=True)
+            await end_all([asking, failing])
         if self._given_up.is_set():
             raise Refused("unapproved", "Another step failed first.")
         return asking.result()

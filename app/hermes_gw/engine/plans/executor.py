@@ -10,6 +10,7 @@ from collections.abc import Coroutine, Iterable
 from typing import Any, TypeVar, assert_never
 
 from hermes_gw.access.roles import MEMORY
+from hermes_gw.core.tasks import end_all
 from hermes_gw.core.tools import ToolError
 from hermes_gw.engine.gate import Request
 from hermes_gw.engine.live import StepProgress
@@ -52,9 +53,7 @@ async def _together(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     try:
         return await asyncio.gather(*tasks)
     finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await end_all(tasks)
 
 
 class _Run:

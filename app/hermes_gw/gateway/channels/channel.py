@@ -11,9 +11,10 @@ from hermes_gw.channels.contract import Incoming, Listens
 from hermes_gw.channels.errors import BadCredentials, ChannelError, Halt, Throttled, TryLater, Uncertain
 from hermes_gw.channels.http import Http
 from hermes_gw.channels.settings import ChannelSettings, blocking
-from hermes_gw.core.errors import StorageError, VersionConflict
+from hermes_gw.core.errors import StorageError
 from hermes_gw.core.ids import Clock
-from hermes_gw.core.journal import Entry, Journal
+from hermes_gw.core.journal import Entry, Journal, append_next
+from hermes_gw.core.tasks import end_all
 from hermes_gw.gateway.channels.events import STATE, Kept
 from hermes_gw.gateway.channels.health import Health, State
 from hermes_gw.telemetry.log import Log
@@ -84,14 +85,11 @@ class Channel:
         return record.body if record else None
 
     async def keep(self, state: bytes) -> None:
-        while (last := self._journal.record(self._state)) is None or last.body != state:
-            try:
-                await self._journal.append(self._state, last.version if last else 0, [Entry(Kept(), state)])
-                return
-            except VersionConflict:
-                continue
-            except StorageError as error:
-                raise TryLater(error.message) from error
+        try:
+            if state != self.recall():
+                await append_next(self._journal, self._state, Entry(Kept(), state))
+        except StorageError as error:
+            raise TryLater(error.message) from error
 
     @property
     def _state(self) -> str:
@@ -129,9 +127,7 @@ class Channel:
             self._tasks.append(asyncio.create_task(self._listen(self.adapter)))
 
     async def stop(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await end_all(self._tasks)
 
     async def _check(self) -> NoReturn:
         health = self.health

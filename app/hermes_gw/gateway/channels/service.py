@@ -16,6 +16,7 @@ from hermes_gw.channels.http import Http
 from hermes_gw.channels.settings import ChannelSettings
 from hermes_gw.core.errors import BadInput, NotFound, Unauthorized, Unavailable
 from hermes_gw.core.ids import moment
+from hermes_gw.core.tasks import end_all
 from hermes_gw.engine.approvals import Approval
 from hermes_gw.engine.live import LiveTurn
 from hermes_gw.gateway import phrases as p
@@ -125,7 +126,7 @@ class Channels:
     async def stop_taking(self) -> None:
         """What arrives from now on is stored, and waits for the next start."""
         self._inbox.open = False
-        await _end(list(self._inbox.tasks.values()))
+        await end_all(self._inbox.tasks.values())
 
     async def close(self, seconds: float) -> None:
         """Answers that are ready get so long to go out."""
@@ -133,7 +134,7 @@ class Channels:
         if self.courier.tasks and seconds:
             await asyncio.wait(self.courier.tasks.values(), timeout=seconds)
         self.courier.open = False
-        await _end([*self.courier.tasks.values(), *self._tasks])
+        await end_all([*self.courier.tasks.values(), *self._tasks])
         await asyncio.gather(*(channel.stop() for channel in self._started))
         self._started.clear()
 
@@ -210,9 +211,3 @@ class Channels:
         await self._inbox.expire(now)
         await self.posts.expire(now)
         await self.pairings.expire()
-
-
-async def _end(tasks: list[asyncio.Task[None]]) -> None:
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)

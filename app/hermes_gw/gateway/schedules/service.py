@@ -16,6 +16,7 @@ from hermes_gw.core.errors import BadInput, Conflict, Forbidden, GatewayError, N
 from hermes_gw.core.identity import Identity
 from hermes_gw.core.ids import DAY, HOUR
 from hermes_gw.core.messages import Message, Text
+from hermes_gw.core.tasks import end_all
 from hermes_gw.gateway import phrases as p
 from hermes_gw.gateway.channels.events import Letter
 from hermes_gw.gateway.claims import fingerprint
@@ -99,9 +100,7 @@ class Schedules:
 
     async def close(self) -> None:
         tasks = [*filter(None, [self._task]), *self._firing.values()]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await end_all(tasks)
 
     async def _run(self) -> NoReturn:
         while True:

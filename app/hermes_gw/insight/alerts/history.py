@@ -7,7 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from hermes_gw.core.ids import milliseconds, moment
-from hermes_gw.core.journal import Entry, Event, Journal, Projection, Record, Statement, StreamKind
+from hermes_gw.core.journal import Entry, Event, Journal, Projection, Record, Statement, StreamKind, append_next
 from hermes_gw.insight.alerts.settings import Level
 
 PREFIX = "alert"
@@ -72,9 +72,5 @@ class History:
         return [_alert(row[:-1]) for row in await self._journal.query(sql)]
 
     async def add(self, alert: Alert) -> None:
-        stream = f"{PREFIX}/{alert.rule}"
-        last, event = (
-            self._journal.record(stream),
-            Changed(alert.state, alert.level, alert.value, alert.metric, alert.threshold, milliseconds(alert.at)),
-        )
-        await self._journal.append(stream, last.version if last else 0, [Entry(event)])
+        event = Changed(alert.state, alert.level, alert.value, alert.metric, alert.threshold, milliseconds(alert.at))
+        await append_next(self._journal, f"{PREFIX}/{alert.rule}", Entry(event))
