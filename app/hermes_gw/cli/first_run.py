@@ -12,6 +12,7 @@ import rich_click as click
 from hermes_gw.cli.operate import serve
 from hermes_gw.cli.options import find_place
 from hermes_gw.cli.settings import Flags, load
+from hermes_gw.console import WANTS_LINK
 from hermes_gw.core.errors import ConfigError, Unavailable
 from hermes_gw.models.local.starter import NAME, fetch_starter, starter_path
 
@@ -62,7 +63,7 @@ def main(arguments: list[str]) -> None:
     except KeyboardInterrupt:
         sys.exit(130)
     program = str(Path(sys.executable).with_name("hermes-gw"))
-    os.execv(program, [program, "serve", *starter, *arguments])
+    os.execve(program, [program, "serve", *starter, *arguments], os.environ | {WANTS_LINK: "1"})
 
 
 if __name__ == "__main__":

@@ -16,12 +16,16 @@ from functools import partial
 
 import uvloop
 
+from hermes_gw.access.sign_ins import LINK_MINUTES, sign_in_url
+from hermes_gw.access.users import FIRST_ADMIN
 from hermes_gw.api.app import applications
 from hermes_gw.api.requests import Site
 from hermes_gw.api.server import listen, listen_privately, load_certificate, serving, url_of
 from hermes_gw.cli.options import ADMIN_SOCKET, Place, find_place
 from hermes_gw.cli.settings import Flags, load
 from hermes_gw.cli.wiring import ADMIN_KEY, Assembly, Surroundings, assemble, check
+from hermes_gw.console import WANTS_LINK
+from hermes_gw.console.mount import Backend, with_console
 from hermes_gw.core.errors import GatewayError
 from hermes_gw.store.directory import locked
 from hermes_gw.telemetry.log import LibraryHandler, Log
@@ -44,7 +48,8 @@ async def running(surroundings: Surroundings) -> AsyncIterator[Assembly]:
         await assembly.start_work()
         assembly.tls = load_certificate(configuration.server.tls) if configuration.server.tls else None
         assembly.address = url_of(listener, assembly.tls is not None)
-        public, private = applications(Site(assembly.gateway, assembly, assembly.insight))
+        api, private = applications(Site(assembly.gateway, assembly, assembly.insight))
+        public = with_console(api, Backend(assembly.gateway, assembly.insight, assembly.notes))
         admin = stack.enter_context(listen_privately(data_dir / ADMIN_SOCKET))
         stack.callback((data_dir / ADMIN_SOCKET).unlink, missing_ok=True)
         await stack.enter_async_context(serving(private, admin, configuration.server))
@@ -81,7 +86,7 @@ async def _serve(place: Place, surroundings: Surroundings) -> None:
         gc.freeze()
         gc.set_threshold(50_000, 20, 100)
         log.info("started", address=assembly.address, data_dir=str(place.data_dir))
-        _greet(place, assembly)
+        _greet(place, assembly, await _link(assembly))
         reloader = asyncio.create_task(_reload_on(hung_up, assembly))
         await stop.wait()
         reloader.cancel()
@@ -96,7 +101,17 @@ async def _reload_on(hung_up: asyncio.Event, assembly: Assembly) -> None:
             await assembly.reload("")
 
 
-def _greet(place: Place, assembly: Assembly) -> None:
+async def _link(assembly: Assembly) -> str | None:
+    """It signs in the first admin, so it is for a person's eyes and never for a service's log."""
+    if assembly.address and (os.environ.get(WANTS_LINK) or os.isatty(1)):
+        with contextlib.suppress(GatewayError):  # That user may have been disabled.
+            token = assembly.gateway.sign_ins.link(FIRST_ADMIN)
+            await assembly.gateway.actions.record("", "sign_in.link", {"user": FIRST_ADMIN})
+            return sign_in_url(assembly.address, token)
+    return None
+
+
+def _greet(place: Place, assembly: Assembly, link: str | None) -> None:
     program = sys.argv[0] if os.path.basename(sys.argv[0]) != "__main__.py" else "hermes-gw"  # noqa: PTH119
     where = (
         "" if place.data_dir == find_place(None, None).data_dir else f" --data-dir {shlex.quote(str(place.data_dir))}"
@@ -104,6 +119,10 @@ def _greet(place: Place, assembly: Assembly) -> None:
     key = shlex.quote(str(place.data_dir / ADMIN_KEY))
     lines = [
         f"Listening on {assembly.address}",
+        f"Open the console with this link, which works once within {LINK_MINUTES} minutes:"
+        if link
+        else "The console is at that address. For a link that signs you in:",
+        f"  {link or f'{shlex.quote(program)} console{where}'}",
         "Send a first message with either of:",
         f"  {shlex.quote(program)} chat{where} 'Hello'",
         f"""  curl {assembly.address}/api/chat -H "Authorization: Bearer $(cat {key})" -d '{{"message": "Hello"}}'""",

@@ -1,0 +1,137 @@
+"""The console's application: the guard before every page, its few routes of its own, and what an error looks like."""
+
+import contextlib
+import math
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from litestar import Litestar, Request, Response, route
+from litestar.exceptions import HTTPException, NotFoundException
+from litestar.handlers import HTTPRouteHandler
+from litestar.response import Redirect
+
+from hermes_gw.console import signing
+from hermes_gw.console.pages import chat
+from hermes_gw.console.rendering import HEADERS, asset, page_of
+from hermes_gw.console.table import PAGES, ROOT, YOURS, Page, first_page, menu_for
+from hermes_gw.console.visit import Visit
+from hermes_gw.core.errors import GatewayError, NotFound, Unauthorized, restored
+
+Handler = Callable[[Visit], Awaitable[Response[Any]]]
+_MOST_BYTES = 256 * 1024
+_OWN_PERMISSIONS = {page.permission for page in PAGES if page.menu == YOURS}
+
+
+def _showing(page: Page) -> Handler:
+    async def show(visit: Visit) -> Response[Any]:
+        identity = visit.identify()
+        if page.permission is not None and not page.opens_for(identity):
+            await _audit_refusal(visit, page)
+            identity.require(page.permission)
+        shown = {"title": page.title, "menu": menu_for(identity)} | await page.view(visit)
+        return await page_of(visit, page.template, shown)
+
+    return show
+
+
+async def _audit_refusal(visit: Visit, page: Page) -> None:
+    """As the API does for its admin routes."""
+    actions, user = visit.gateway.actions, visit.user.user
+    if page.permission not in _OWN_PERMISSIONS and actions.may_record_refusal(user):
+        with contextlib.suppress(GatewayError):
+            action = f"GET {page.url.replace(':str', '')}"
+            await actions.record(user, action, {"status": 403, "code": "forbidden"}, ok=False)
+
+
+async def _home(visit: Visit) -> Response[Any]:
+    try:
+        return Redirect(first_page(visit.identify()).url, status_code=303, headers=HEADERS)
+    except Unauthorized:
+        return await signing.form(visit)
+
+
+def _as_gateway_error(visit: Visit, error: Exception) -> GatewayError:
+    if isinstance(error, GatewayError):
+        return error
+    if isinstance(error, HTTPException) and error.status_code < 500:
+        return restored(error.status_code, "too_large" if error.status_code == 413 else "bad_request", error.detail)
+    visit.gateway.log.exception("request_crashed", error, route=visit.scope.get("path_template"))
+    return GatewayError("The gateway failed on this request. Its log has the cause.")
+
+
+def _for_script(request: Request[Any, Any, Any], raised: Exception) -> Response[Any]:
+    """In the API's shape, so that the script reads both alike."""
+    error = _as_gateway_error(Visit(request.scope), raised)
+    wait = {"Retry-After": str(math.ceil(error.retry_after))} if error.retry_after else {}
+    body = {"error": {"code": error.code, "message": error.message}}
+    return Response(body, status_code=error.status, headers=HEADERS | wait, media_type="application/json")
+
+
+async def _for_person(visit: Visit, raised: Exception) -> Response[Any]:
+    """Signing in happens at the address that was asked for, so there is no redirect that a link could steer."""
+    error = _as_gateway_error(visit, raised)
+    if error.status == 401:
+        return await signing.form(visit, 401)
+    menu = menu_for(visit.user) if "user" in visit.scope else {}
+    return await page_of(visit, "error", {"title": "Error", "menu": menu, "error": error}, error.status)
+
+
+def _get(paths: str | list[str], handler: Handler) -> HTTPRouteHandler:
+    @route(paths, http_method=["GET", "HEAD"])
+    async def get(request: Visit) -> Response[Any]:
+        try:
+            return await handler(request)
+        except Exception as error:  # noqa: BLE001 - the request ends here
+            return await _for_person(request, error)
+
+    return get
+
+
+def _post(path: str, handler: Handler) -> HTTPRouteHandler:
+    @route(path, http_method="POST", status_code=200)
+    async def post(request: Visit) -> Response[Any]:
+        return await handler(request)
+
+    return post
+
+
+class _NoSuchPage(Response[Any]):
+    """The router's own 404. Litestar wants that at once, and a page takes a wait to render."""
+
+    def __init__(self, request: Request[Any, Any, Any], raised: Exception) -> None:
+        self._visit = Visit(request.scope)
+
+    def to_asgi_response(self, *_: Any, **__: Any) -> Any:
+        return self._send
+
+    async def _send(self, scope: Any, receive: Any, send: Any) -> None:
+        try:
+            self._visit.identify()
+            error: GatewayError = NotFound("There is no such page.")
+        except GatewayError as refusal:
+            error = refusal
+        response = await _for_person(self._visit, error)
+        await response.to_asgi_response(None, self._visit)(scope, receive, send)
+
+
+def application() -> Litestar:
+    routes = [
+        _get(["/", "/console"], _home),
+        _get("/sign-in", signing.form),
+        _post("/sign-in", signing.sign_in),
+        _post("/sign-out", signing.sign_out),
+        _post(f"{ROOT}password", signing.change_password),
+        _post(f"{ROOT}markdown", chat.rendered),
+        _get(f"{ROOT}static/{{digest:str}}/{{name:str}}", asset),
+        _get(f"{ROOT}attachments/{{id:str}}/{{message:str}}/{{part:int}}", chat.attachment),
+        *(_get(page.url, _showing(page)) for page in PAGES),
+    ]
+    return Litestar(
+        routes,
+        request_class=Visit,
+        request_max_body_size=_MOST_BYTES,
+        exception_handlers={Exception: _for_script, NotFoundException: _NoSuchPage},
+        openapi_config=None,
+        logging_config=None,
+        debug=False,
+    )

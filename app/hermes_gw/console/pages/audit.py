@@ -1,0 +1,40 @@
+"""The audit's entries, or their sums."""
+
+from datetime import date
+from typing import Literal, get_args
+
+from msgspec import Struct
+
+from hermes_gw.console.visit import PAGE, Shown, Visit
+from hermes_gw.core.ids import DAY
+from hermes_gw.insight.audit import Filter, Grouping, Kind
+from hermes_gw.insight.cost import EPOCH
+
+
+class Asked(Struct, frozen=True):
+    user: str | None = None
+    tool: str | None = None
+    kind: Kind | None = None
+    session_id: str | None = None
+    trace_id: str | None = None
+    ok: Literal["true", "false"] | None = None
+    since: date | None = None
+    until: date | None = None
+    by: Grouping | None = None
+    cursor: str | None = None
+
+    @property
+    def filter(self) -> Filter:
+        since, until = ((day - EPOCH).days * DAY if day else None for day in (self.since, self.until))
+        ok = None if self.ok is None else self.ok == "true"
+        return Filter(self.user, self.tool, self.kind, None, self.session_id, self.trace_id, ok, since, until)
+
+
+async def show(visit: Visit) -> Shown:
+    asked, audit = visit.query(Asked), visit.insight.audit
+    chosen = {name: getattr(asked, name, None) for name in Filter.__struct_fields__}
+    shown = {"by": asked.by, "groupings": get_args(Grouping), "chosen": chosen}
+    if asked.by:
+        sums = await audit.summary(asked.filter, asked.by, asked.cursor or "", PAGE + 1)
+        return shown | {"rows": visit.paged(sums, lambda row: row.key)}
+    return shown | {"rows": visit.paged(await audit.entries(asked.filter, asked.cursor, PAGE + 1), lambda row: row.id)}

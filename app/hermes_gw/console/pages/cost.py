@@ -1,0 +1,81 @@
+"""What a period cost, against the period of the same length before it."""
+
+from datetime import date, timedelta
+from itertools import pairwise
+from typing import Annotated, get_args
+
+from msgspec import Meta, Struct
+
+from hermes_gw.console.visit import PAGE, Shown, Visit
+from hermes_gw.core.errors import BadInput
+from hermes_gw.core.messages import NO_USAGE
+from hermes_gw.insight.cost import EPOCH, Days, Grouping, Spend
+from hermes_gw.insight.overview import TREND_DAYS, every_day
+
+_LONGEST = 366
+_LATEST = date(9000, 1, 1)
+
+
+class Asked(Struct, frozen=True):
+    by: Grouping = "model"
+    since: date | None = None
+    until: date | None = None
+    cursor: Annotated[int, Meta(ge=0, le=10**9)] = 0
+
+
+def _date(day: int) -> date:
+    return EPOCH + timedelta(day)
+
+
+def _period(asked: Asked, today: date) -> tuple[date, date]:
+    until = asked.until or today
+    if not EPOCH <= until <= _LATEST:
+        raise BadInput(f"{until} is too far from today.")
+    since = asked.since or until - timedelta(TREND_DAYS - 1)
+    if since > until:
+        raise BadInput("The period ends before it begins.")
+    if (until - since).days >= _LONGEST:
+        raise BadInput(f"A page shows at most {_LONGEST} days. `hermes-gw cost` takes any period.")
+    return since, until
+
+
+async def show(visit: Visit) -> Shown:
+    asked, insight, costs = visit.query(Asked), visit.insight, visit.insight.costs
+    today = _date(insight.last_days(1).last)
+    since, until = _period(asked, today)
+    days = Days.of(since, until)
+    # A short period is drawn with the days before it, since a bar alone shows no rise.
+    drawn = Days(min(days.first, days.last - TREND_DAYS + 1), days.last)
+    pairs = await _pairs(visit, asked.by, days)
+    return {
+        "by": asked.by,
+        "groupings": get_args(Grouping),
+        "since": since,
+        "until": until,
+        "today": today,
+        "days": timedelta,
+        "earlier": (_date(days.before.first), _date(days.before.last)),
+        "total": await costs.total(days),
+        "before": await costs.total(days.before),
+        "trend": every_day(drawn, await costs.report("day", drawn)),
+        "rows": visit.paged(pairs[asked.cursor :], lambda _: asked.cursor + PAGE),
+        "all": [now for now, _ in pairs],
+        "anomalies": await insight.anomalies(days),
+    }
+
+
+async def _pairs(visit: Visit, by: Grouping, days: Days) -> list[tuple[Spend, Spend]]:
+    """Each row with what it is compared to. What was used only in the earlier period is a row too."""
+    costs = visit.insight.costs
+    if by == "day":
+        wider = Days(days.first - 1, days.last)
+        return [(now, before) for before, now in pairwise(every_day(wider, await costs.report(by, wider)))][::-1]
+    now, before = [
+        {spend.key: spend for spend in await costs.report(by, period, dearest_first=True)}
+        for period in (days, days.before)
+    ]
+    return [(now.get(key) or _nothing(key), before.get(key) or _nothing(key)) for key in now | before]
+
+
+def _nothing(key: str) -> Spend:
+    return Spend(key, 0, 0, NO_USAGE, None, None, 0)

@@ -1,0 +1,51 @@
+"""What is one's own besides sessions: approvals, memory, schedules, usage and the account."""
+
+from hermes_gw.access.sign_ins import SHORTEST_PASSWORD
+from hermes_gw.console.signing import has_own_roles
+from hermes_gw.console.visit import PAGE, Paged, Shown, Visit
+from hermes_gw.core.ids import moment
+from hermes_gw.gateway.memory import check_has_memory
+from hermes_gw.insight.overview import every_day
+
+_USAGE_DAYS = 31
+
+
+async def approvals(visit: Visit) -> Shown:
+    waiting = await visit.gateway.toolbox.approvals.pending(visit.user, visit.given.get("cursor", ""), PAGE + 1)
+    return {"approvals": visit.paged(waiting, lambda approval: approval.id)}
+
+
+async def memory(visit: Visit) -> Shown:
+    check_has_memory(visit.user)
+    gateway, owner = visit.gateway, visit.user.user
+    if words := visit.words():
+        found = Paged(await gateway.keeper.listing(owner, words, PAGE), None)
+    else:
+        items = await gateway.memory.personal.listing(owner, PAGE + 1, visit.number("cursor"))
+        found = visit.paged(items, lambda item: item.row)
+    return {"memories": found, "moment": moment}
+
+
+async def schedules(visit: Visit) -> Shown:
+    gateway, name = visit.gateway, visit.user.user
+    jobs, user = (
+        await gateway.schedules.listing(name, visit.given.get("cursor", ""), PAGE + 1),
+        gateway.users.find(name),
+    )
+    return {"jobs": visit.paged([job.view for job in jobs], lambda job: job.id), "zone": user and user.time_zone}
+
+
+async def usage(visit: Visit) -> Shown:
+    days = visit.insight.last_days(_USAGE_DAYS)
+    used = await visit.insight.costs.of_user(visit.user.user, days)
+    return {"used": used, "days": every_day(days, used)}
+
+
+async def account(visit: Visit) -> Shown:
+    gateway, name = visit.gateway, visit.user.user
+    return {
+        "has_password": gateway.sign_ins.has_password(name),
+        "has_own_roles": has_own_roles(visit),
+        "shortest": SHORTEST_PASSWORD,
+        "zone": gateway.schedules.zone_of(name),
+    }

@@ -1,0 +1,38 @@
+"""What was said in anyone's turns. The service checks the permission again, and audits each read."""
+
+from hermes_gw.console.pages.turns import turn_filter
+from hermes_gw.console.visit import PAGE, Paged, Shown, Visit
+from hermes_gw.core.errors import NotFound
+from hermes_gw.models.formats.readback import read_back
+
+_FOUND = 20
+
+
+async def search(visit: Visit) -> Shown:
+    words, cursor = visit.words() or None, visit.given.get("cursor")
+    turns, more = await visit.insight.search(visit.user, turn_filter(visit), words, cursor, _FOUND)
+    return {"turns": Paged(turns, more and visit.here(cursor=more))}
+
+
+async def session(visit: Visit) -> Shown:
+    id, skip = visit.path_params["id"], visit.number("cursor") or 0
+    turns = await visit.insight.replay_session(visit.user, id, skip, PAGE + 1)
+    return {"id": id, "turns": visit.paged(turns, lambda _: skip + PAGE)}
+
+
+async def turn(visit: Visit) -> Shown:
+    """One prompt at a time, since a turn of many steps has megabytes of them; at first the one that was answered."""
+    replayed = await visit.insight.replay_turn(visit.user, visit.path_params["id"])
+    prompts = list(map(bytes, replayed.prompts))
+    answers = [place for place, purpose in enumerate(replayed.purposes) if purpose == "answer"]
+    number = visit.number("prompt") or (answers[-1] + 1 if answers else len(prompts))
+    if number > len(prompts):
+        raise NotFound(f"The turn has no prompt {number}.")
+    return {
+        "turn": replayed,
+        "number": number,
+        "exact": prompts[number - 1].decode(errors="replace") if number else None,
+        "prompt": read_back(prompts[number - 1]) if number else None,
+        "instructions": read_back(prompts[answers[0]]).instructions if answers else None,
+        "models": list(visit.gateway.catalog.router.models),
+    }

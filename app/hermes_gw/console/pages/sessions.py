@@ -1,0 +1,64 @@
+"""One's own sessions, and the versions of each."""
+
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from hermes_gw.console.visit import PAGE, Paged, Shown, Visit
+from hermes_gw.sessions import events as e
+from hermes_gw.sessions import views
+from hermes_gw.sessions.session import Session
+
+_EVENTS = 300
+_ENDINGS = {"answered": "Answered", "failed": "Failed", "stopped": "Stopped"}
+
+
+class Version(NamedTuple):
+    number: int
+    at: datetime
+    what: str
+    text: str
+    messages: int
+
+
+async def listing(visit: Visit) -> Shown:
+    deleted, cursor = "deleted" in visit.given, visit.given.get("cursor")
+    found, more = await views.listing(
+        visit.gateway.sessions, visit.user.user, cursor, PAGE, "deleted" if deleted else None, None
+    )
+    return {"sessions": Paged(found, more and visit.here(cursor=more)), "deleted": deleted}
+
+
+def _described(session: Session, event: Any) -> tuple[str, str] | None:
+    """Only what leaves the conversation in a state that someone may want back; no step within a turn."""
+    match event:
+        case e.Created():
+            return "Started", ""
+        case e.Ended() if event.turn in session.turns:
+            return _ENDINGS[event.outcome], "".join(m.text for m in session.turns[event.turn].input.messages[-1:])
+        case e.RolledBack():
+            return f"Rolled back to version {event.to}", ""
+        case e.Compressed() if event.tier != "shorten":
+            return "Older messages summarised", ""
+        case e.Copied():
+            return "Messages copied from another session", ""
+        case e.FilesChanged() if event.turn not in session.turns:
+            return "Files changed", ""
+        case _:
+            return None
+
+
+async def versions(visit: Visit) -> Shown:
+    session = await visit.own_session()
+    last = min(session.version, visit.number("cursor") or session.version)
+    after = max(0, last - _EVENTS)
+    found = [
+        Version(change.version, change.at, *described, session.views[change.version].length)
+        for change in reversed(views.changes(visit.gateway.sessions, session, after, last - after))
+        if (described := _described(session, change.details))
+    ]
+    return {
+        "id": session.id,
+        "topic": session.labels.topic,
+        "versions": Paged(found, visit.here(cursor=after) if after else None),
+        "current": next((each.number for each in found if session.views[each.number] == session.view), None),
+    }

@@ -1,0 +1,49 @@
+"""Tools with their use, their versions and their rollouts."""
+
+from typing import NamedTuple
+
+from hermes_gw.console.visit import Shown, Visit
+from hermes_gw.insight.overview import TREND_DAYS, ToolUse, tool_use
+from hermes_gw.tools.contract import Definition
+from hermes_gw.tools.events import RolledOut
+from hermes_gw.tools.registry import Registry, State
+from hermes_gw.tools.versions import Health, Source, Statistics, Version
+
+
+class Row(NamedTuple):
+    definition: Definition
+    source: Source
+    state: State
+    rollout: RolledOut | None
+    note: str | None
+    health: Health
+    statistics: Statistics
+
+
+def _row(registry: Registry, version: Version) -> Row:
+    state, detail = registry.state(version)
+    rollout, note = (detail, None) if isinstance(detail, RolledOut) else (None, detail)
+    note = note or version.tool.unavailable
+    return Row(version.definition, version.source, state, rollout, note, version.health, version.load.statistics())
+
+
+async def _use(visit: Visit) -> dict[str, ToolUse]:
+    used = await tool_use(visit.gateway.journal, visit.insight.last_days(TREND_DAYS), -1)
+    return {use.tool: use for use in used}
+
+
+async def listing(visit: Visit) -> Shown:
+    registry = visit.gateway.toolbox.registry
+    await registry.ready()
+    used, tools = await _use(visit), dict[str, list[Row]]()
+    for version in registry.all():
+        tools.setdefault(version.definition.name, []).append(_row(registry, version))
+    names = sorted(tools, key=lambda name: (-used[name].calls if name in used else 0, name))
+    return {"tools": {name: tools[name] for name in names}, "used": used}
+
+
+async def versions(visit: Visit) -> Shown:
+    registry, name = visit.gateway.toolbox.registry, visit.path_params["name"]
+    await registry.ready()
+    rows = [_row(registry, version) for version in registry.find(name)]
+    return {"title": name, "versions": rows, "use": (await _use(visit)).get(name)}

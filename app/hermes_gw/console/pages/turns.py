@@ -1,0 +1,28 @@
+"""Turns by their figures, and the trace of one. Neither shows any text."""
+
+import msgspec
+
+from hermes_gw.console.visit import PAGE, Shown, Visit
+from hermes_gw.insight.turns import TurnFilter, read_filter
+
+
+def turn_filter(visit: Visit) -> TurnFilter:
+    given = {name: value for name, value in visit.given.items() if name not in ("cursor", "q")}
+    return read_filter(given, visit.gateway.users)
+
+
+async def listing(visit: Visit) -> Shown:
+    rows = await visit.insight.turns.listing(turn_filter(visit), visit.given.get("cursor"), PAGE + 1)
+    return {"turns": visit.paged(rows, lambda row: row.turn_id)}
+
+
+async def trace(visit: Visit) -> Shown:
+    found = visit.insight.trace(visit.path_params["id"])
+    return {"trace": found, "details": {span.id: _details(span.details) for span in found.spans}}
+
+
+def _details(header: object) -> dict[str, object]:
+    """Without what is empty, and what the page says elsewhere."""
+    fields = msgspec.to_builtins(header) or {}
+    known = ("type", "turn", "payer", "began", "duration_ms", "cost_usd", "outcome", "call", "started", "message")
+    return {name.replace("_", " "): value for name, value in fields.items() if value and name not in known}

@@ -1,0 +1,77 @@
+"""Templates into pages, and the files that pages load."""
+
+import asyncio
+import hashlib
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from litestar import Response
+
+from hermes_gw.access.sign_ins import csrf_token
+from hermes_gw.console import charts, formats
+from hermes_gw.console.markdown import to_html
+from hermes_gw.console.visit import Shown, Visit, address
+from hermes_gw.core.errors import NotFound
+
+_HERE = Path(__file__).parent
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+HEADERS = {
+    "Content-Security-Policy": _POLICY,
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "no-referrer",
+    "Cross-Origin-Resource-Policy": "same-origin",
+}
+_MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+
+
+@cache
+def _assets() -> dict[str, bytes]:
+    return {
+        path.name: path.read_bytes() for path in sorted((_HERE / "static").iterdir()) if path.suffix in _MEDIA_TYPES
+    }
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=FileSystemLoader(_HERE / "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        auto_reload=False,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    # The files' address changes with their content, so a browser may keep them for good.
+    digest = hashlib.sha256(b"".join(_assets().values())).hexdigest()[:12]
+    templates.filters |= formats.FILTERS | {"markdown": to_html}
+    templates.globals.update(static=f"/console/static/{digest}", address=address, charts=charts)
+    return templates
+
+
+async def asset(visit: Visit) -> Response[Any]:
+    name = visit.path_params["name"]
+    if name not in _assets():
+        raise NotFound("There is no such file.")
+    headers = HEADERS | {"Cache-Control": "public, max-age=31536000, immutable"}
+    return Response(_assets()[name], media_type=_MEDIA_TYPES[Path(name).suffix], headers=headers)
+
+
+async def page_of(visit: Visit, template: str, shown: Shown, status: int = 200) -> Response[Any]:
+    """It is rendered off the loop, so a template may not reach the store."""
+    identity = visit.scope.get("user")
+    common = {
+        "me": identity,
+        "csrf": csrf_token(visit.cookie) if identity else "",
+        "theme": visit.cookies.get("hermes_theme", ""),
+        "path": visit.scope["path"],
+        "given": visit.given,
+        "here": visit.here,
+    }
+    templates = _templates()
+    html = await asyncio.to_thread(lambda: templates.get_template(f"{template}.html").render(common | shown))
+    return Response(html.encode(errors="replace"), status_code=status, media_type="text/html", headers=HEADERS)

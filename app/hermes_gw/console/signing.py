@@ -1,0 +1,108 @@
+"""Signing in and out, and changing one's own password."""
+
+import contextlib
+import secrets
+from typing import Any
+
+from litestar import Response
+from msgspec import Struct
+
+from hermes_gw.access.sign_ins import COOKIE, CSRF_HEADER, check_csrf, csrf_token
+from hermes_gw.console.rendering import HEADERS, page_of
+from hermes_gw.console.visit import Visit
+from hermes_gw.core.errors import BadInput, Forbidden, OverQuota
+
+VISITOR = "hermes_visitor"
+"""Before a sign-in, the CSRF token is this cookie's. Else another site could sign a browser in as someone else."""
+
+
+class Credentials(Struct, frozen=True, forbid_unknown_fields=True):
+    key: str | None = None
+    token: str | None = None
+    name: str | None = None
+    password: str | None = None
+
+
+class NewPassword(Struct, frozen=True, forbid_unknown_fields=True):
+    password: str
+    again: str
+    present: str | None = None
+
+
+def _set_cookie(visit: Visit, response: Response[Any], name: str, value: str, seconds: int | None) -> Response[Any]:
+    """Lax, so that a link in an alert opens its page. No GET changes anything."""
+    secure = visit.scope["scheme"] == "https" or visit.gateway.sign_ins.settings.secure_cookies
+    response.set_cookie(name, value, max_age=seconds, httponly=True, secure=secure, samesite="lax")
+    return response
+
+
+def _signed_in(visit: Visit, cookie: str) -> Response[Any]:
+    return _set_cookie(
+        visit, Response({}, headers=HEADERS), COOKIE, cookie, int(visit.gateway.sign_ins.settings.sign_in_for)
+    )
+
+
+def _sender(visit: Visit) -> str:
+    return visit.client.host if visit.client else ""
+
+
+async def form(visit: Visit, status: int = 200) -> Response[Any]:
+    known = visit.cookies.get(VISITOR)
+    visitor = known or secrets.token_urlsafe(24)
+    response = await page_of(visit, "sign_in", {"title": "Sign in", "csrf": csrf_token(visitor)}, status)
+    return response if known else _set_cookie(visit, response, VISITOR, visitor, None)
+
+
+async def sign_in(visit: Visit) -> Response[Any]:
+    if not (visitor := visit.cookies.get(VISITOR)):
+        raise Forbidden(
+            "The browser sent no cookie. Allow cookies, use https if `auth.secure_cookies` is set, and load the page "
+            "again.",
+            code="csrf",
+        )
+    check_csrf(visitor, visit.headers.get(CSRF_HEADER))
+    given, sign_ins = await visit.read(Credentials), visit.gateway.sign_ins
+    if given.token:
+        cookie = await sign_ins.with_link(given.token, _sender(visit))
+    elif given.key:
+        cookie = await sign_ins.with_key(given.key, _sender(visit))
+    elif given.name and given.password:
+        cookie = await sign_ins.with_password(given.name, given.password, _sender(visit))
+    else:
+        raise BadInput("Give a key, or a name and a password.")
+    await sign_ins.sign_out(visit.cookie)  # The cookie that this one replaces must not stay good.
+    return _signed_in(visit, cookie)
+
+
+async def sign_out(visit: Visit) -> Response[Any]:
+    check_csrf(visit.cookie, visit.headers.get(CSRF_HEADER))
+    if not visit.cookie:  # Anyone can work out the token of no cookie.
+        return Response({}, headers=HEADERS)
+    await visit.gateway.sign_ins.sign_out(visit.cookie)
+    return _set_cookie(visit, Response({}, headers=HEADERS), COOKIE, "", 0)
+
+
+def has_own_roles(visit: Visit) -> bool:
+    """A password gives the user's own roles, so a key with other ones must not be a way to set it."""
+    user = visit.gateway.users.find(visit.user.user)
+    return user is not None and set(user.roles) == set(visit.user.roles)
+
+
+async def change_password(visit: Visit) -> Response[Any]:
+    identity, gateway = visit.identify_change(), visit.gateway
+    asked = await visit.read(NewPassword)
+    if asked.password != asked.again:
+        raise BadInput("The two new passwords differ.")
+    await gateway.admission.admit_edit(identity.user)
+    if not has_own_roles(visit):
+        if not asked.present:
+            raise Forbidden("This key has other roles than your own, so give your present password, or ask an admin.")
+        await gateway.sign_ins.check_password(identity.user, asked.present)
+    await gateway.sign_ins.set_password(identity.user, asked.password)
+    await gateway.actions.record(identity.user, "users.password", {"name": identity.user, "removed": False})
+    if not identity.key_id:  # The change has ended every sign-in without a key, and this one is to go on.
+        with contextlib.suppress(OverQuota):
+            return _signed_in(
+                visit, await gateway.sign_ins.with_password(identity.user, asked.password, _sender(visit))
+            )
+    return Response({}, headers=HEADERS)

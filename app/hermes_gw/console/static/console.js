@@ -1,0 +1,205 @@
+// What every page does. A change is a form that names its call, so rights, checks and the audit stay in the API:
+//
+//   data-api      "METHOD /path". The body is `data-body` plus the fields that are not empty.
+//   data-confirm  a question to ask first
+//   data-go       where to go afterwards; {name} is a field of the reply
+//   data-show     the id of an element to reveal, whose `data-field`s are filled from the reply
+//   data-refresh  ids of elements to take anew from the server
+//   data-done     what to say once the page has loaded again, which it does unless one of the last three is given
+//
+// A field may be `data-list` (split at commas), `data-json`, or `data-keep` (sent even when empty).
+// Only HTML that the server rendered is ever parsed. Everything else goes in as text.
+
+export const byId = (id) => document.getElementById(id);
+
+export function element(tag, className, text = "") {
+  return Object.assign(document.createElement(tag), { className, textContent: text });
+}
+
+export async function call(method, url, body) {
+  const headers = { "X-CSRF-Token": document.querySelector("meta[name=csrf]").content };
+  const sent = body === undefined || body instanceof Blob ? body : JSON.stringify(body);
+  const response = await fetch(url, { method, headers, body: sent }).catch(() => {
+    throw new Error("The gateway cannot be reached. Check your connection, and try again.");
+  });
+  if (response.ok) return response;
+  const { error } = await response.json().catch(() => ({}));
+  throw Object.assign(new Error(error?.message ?? `The gateway answered ${response.status}.`), { code: error?.code });
+}
+
+export const markdown = async (text) => (await call("POST", "/console/markdown", { text })).text();
+
+export async function load(url) {
+  const page = new DOMParser().parseFromString(await (await call("GET", url)).text(), "text/html");
+  adapt(page);
+  return page;
+}
+
+export function swap(page, ids) {
+  const focused = document.activeElement?.id;
+  for (const id of ids) {
+    const fresh = page.getElementById(id);
+    if (fresh) byId(id)?.replaceWith(fresh);
+  }
+  byId(focused)?.focus({ preventScroll: true });
+}
+
+let toastTimer;
+export function toast(text, tone) {
+  byId("toast").replaceChildren(element("p", `note ${tone}`, text));
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => byId("toast").replaceChildren(), tone === "bad" ? 10000 : 3000);
+}
+
+function localTime(text) {
+  const moment = new Date(text);
+  const year = moment.getFullYear() === new Date().getFullYear() ? undefined : "numeric";
+  return moment.toLocaleString([], { year, month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
+}
+
+function adapt(page) {
+  for (const time of page.querySelectorAll("time")) {
+    time.textContent = localTime(time.dateTime);
+    time.title = new Date(time.dateTime).toLocaleString([], { dateStyle: "full", timeStyle: "long" });
+  }
+  for (const table of page.querySelectorAll("table.rows")) {
+    const labels = [...table.tHead.rows[0].cells].map((heading) => heading.textContent);
+    for (const cell of table.querySelectorAll("td")) cell.dataset.label = labels[cell.cellIndex];
+  }
+  for (const input of page.querySelectorAll("[data-zone]")) {
+    input.value ||= Intl.DateTimeFormat().resolvedOptions().timeZone;
+  }
+}
+
+const MATCHED = { by_name: " (given the result for other arguments)", not: " (not in the record)" };
+const WRITERS = {
+  text: (value) => [String(value)],
+  json: (value) => [JSON.stringify(value, null, 2)],
+  list: (values) => [values.join(", ") || "nothing"],
+  yes: (value) => [value ? "Yes" : "No"],
+  time: (value) => [localTime(value)],
+  calls: (calls) =>
+    calls.map((made) => element("li", "", `${made.tool} ${JSON.stringify(made.arguments)}${MATCHED[made.matched] ?? ""}`)),
+  figures: ({ model, duration_ms, tokens, cost_usd }) => {
+    const cost = cost_usd === null ? "" : ` · $${cost_usd.toFixed(4)}`;
+    return [`${model ?? "no model"} · ${(duration_ms / 1000).toFixed(1)} s · ${tokens.toLocaleString()} tokens${cost}`];
+  },
+  markdown: async (text) => {
+    const box = Object.assign(document.createElement("div"), { innerHTML: await markdown(text ?? "*No answer.*") });
+    return [...box.childNodes];
+  },
+};
+
+export async function fill(box, reply) {
+  for (const slot of box.querySelectorAll("[data-field]")) {
+    const value = slot.dataset.field.split(".").reduce((part, name) => part[name], reply);
+    slot.replaceChildren(...(await WRITERS[slot.dataset.as ?? "text"](value)));
+  }
+}
+
+function bodyOf(form) {
+  const body = JSON.parse(form.dataset.body ?? "{}");
+  for (const { name, type, value, checked, dataset } of form.querySelectorAll("[name]")) {
+    if (type === "checkbox") body[name] = [...(body[name] ?? []), ...(checked ? [value] : [])];
+    else if (value === "" && !("keep" in dataset)) continue;
+    else if ("list" in dataset) body[name] = value.split(/[,，;]/).map((item) => item.trim()).filter(Boolean);
+    else if ("json" in dataset) body[name] = JSON.parse(value);
+    else body[name] = type === "number" ? Number(value) : value;
+  }
+  return body;
+}
+
+function confirmed(question, label) {
+  const dialog = byId("confirm");
+  byId("question").textContent = question;
+  dialog.querySelector(".primary").textContent = label;
+  dialog.returnValue = "";
+  dialog.showModal();
+  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
+}
+
+async function perform(form) {
+  const { api, go, show, refresh, done } = form.dataset;
+  const [method, url] = api.split(" ");
+  const reply = await (await call(method, url, method === "DELETE" ? undefined : bodyOf(form))).json();
+  if (show) {
+    await fill(byId(show), reply);
+    byId(show).hidden = false;
+    byId(show).focus();
+  }
+  if (refresh) swap(await load(location.href), refresh.split(" "));
+  if (show || refresh) return;
+  // In a chat the turn goes on by itself, and loading the page again would cut its stream.
+  if (form.closest(".exchange [data-transient]")) {
+    form.closest("[data-transient]").remove();
+    return byId("message")?.focus();
+  }
+  if (done) sessionStorage.setItem("done", done);
+  if (go) location.assign(go.replace(/\{(\w+)\}/g, (_, name) => encodeURIComponent(reply[name])));
+  else location.reload();
+}
+
+document.addEventListener("submit", async (event) => {
+  const form = event.target;
+  if (!form.dataset.api) return;
+  event.preventDefault();
+  if (form.ariaBusy === "true") return;
+  if (form.dataset.confirm && !(await confirmed(form.dataset.confirm, form.querySelector("button").textContent))) return;
+  form.querySelector("[role=alert]")?.remove();
+  form.ariaBusy = "true";
+  try {
+    await perform(form);
+  } catch (error) {
+    if (form.matches(".action")) toast(error.message, "bad");
+    else form.append(Object.assign(element("p", "note bad", error.message), { role: "alert" }));
+  } finally {
+    form.ariaBusy = "false";
+  }
+});
+
+const DEEDS = {
+  menu: (button) => (button.ariaExpanded = String(button.ariaExpanded !== "true")),
+  back: () => history.back(),
+  theme() {
+    const root = document.documentElement;
+    const now = root.dataset.theme || (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
+    root.dataset.theme = now === "dark" ? "light" : "dark";
+    document.cookie = `hermes_theme=${root.dataset.theme}; path=/; max-age=31536000; samesite=lax`;
+  },
+  // `navigator.clipboard` is missing on plain http, which is how many sites reach their gateway.
+  copy({ dataset }) {
+    const write = (event) => {
+      event.clipboardData.setData("text/plain", dataset.text ?? byId(dataset.from).textContent);
+      event.preventDefault();
+      toast("Copied.", "good");
+    };
+    document.addEventListener("copy", write);
+    document.execCommand("copy");
+    document.removeEventListener("copy", write);
+  },
+};
+
+function closeMenus(except) {
+  for (const menu of document.querySelectorAll(".menu[open]")) menu.open = menu.contains(except);
+}
+
+document.addEventListener("click", ({ target }) => {
+  const button = target.closest("[data-do]");
+  if (button) DEEDS[button.dataset.do](button);
+  closeMenus(target);
+});
+document.addEventListener("keydown", ({ key }) => key === "Escape" && closeMenus(null));
+
+function signInByLink() {
+  const form = byId("by-link");
+  if (!form || location.pathname !== "/sign-in" || !location.hash) return;
+  form.elements.token.value = location.hash.slice(1);
+  history.replaceState(null, "", location.pathname);
+  form.requestSubmit();
+}
+
+adapt(document);
+signInByLink();
+addEventListener("hashchange", signInByLink);
+if (sessionStorage.getItem("done")) toast(sessionStorage.getItem("done"), "good");
+sessionStorage.removeItem("done");

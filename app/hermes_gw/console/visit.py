@@ -1,0 +1,103 @@
+"""One request to the console: who makes it, and what its address asks for."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+from urllib.parse import urlencode
+
+import msgspec
+from litestar import Request
+from msgspec import Struct
+
+from hermes_gw.access.sign_ins import COOKIE, CSRF_HEADER, check_csrf
+from hermes_gw.console.mount import Backend
+from hermes_gw.core.errors import BadInput
+from hermes_gw.core.identity import Identity
+from hermes_gw.core.units import in_words
+from hermes_gw.gateway.gateway import Gateway
+from hermes_gw.insight.service import Insight
+from hermes_gw.sessions.session import Session
+
+T = TypeVar("T")
+Shown = dict[str, Any]
+PAGE = 50
+_LONGEST_SEARCH = 500
+
+
+class Paged(Struct, Generic[T]):
+    items: list[T]
+    next: str | None
+    """The address of the next page."""
+
+
+def address(path: str, /, **query: object) -> str:
+    given = urlencode({name: value for name, value in query.items() if value is not None and value != ""})
+    return f"{path}?{given}" if given else path
+
+
+class Visit(Request[Identity, Any, Any]):
+    @property
+    def backend(self) -> Backend:
+        backend: Backend = self.scope["backend"]  # type: ignore[typeddict-item]
+        return backend
+
+    @property
+    def gateway(self) -> Gateway:
+        return self.backend.gateway
+
+    @property
+    def insight(self) -> Insight:
+        return self.backend.insight
+
+    @property
+    def cookie(self) -> str:
+        return self.cookies.get(COOKIE, "")
+
+    def identify(self) -> Identity:
+        """Raises Unauthorized."""
+        identity = self.scope["user"] = self.gateway.sign_ins.identify(self.cookie)
+        return identity
+
+    def identify_change(self) -> Identity:
+        identity = self.identify()
+        check_csrf(self.cookie, self.headers.get(CSRF_HEADER))
+        return identity
+
+    async def read(self, kind: type[T]) -> T:
+        try:
+            return msgspec.json.decode(await self.body(), type=kind)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise BadInput(f"The body is not what the console's script sends: {str(error)[:200]}.") from None
+
+    @property
+    def given(self) -> dict[str, str]:
+        """The query, without the fields that a form left empty."""
+        return {name: value.strip() for name, value in self.query_params.items() if value.strip()}
+
+    def query(self, kind: type[T]) -> T:
+        try:
+            return msgspec.convert(self.given, kind, strict=False)
+        except msgspec.ValidationError as error:
+            raise BadInput(f"{in_words(error)[:300]}.") from None
+
+    def number(self, name: str) -> int | None:
+        text = self.given.get(name)
+        if text and not (text.isascii() and text.isdigit() and len(text) < 16):
+            raise BadInput(f"`{name}` must be a whole number.")
+        return int(text) if text else None
+
+    def words(self) -> str:
+        """What a search box holds."""
+        if len(words := self.given.get("q", "")) > _LONGEST_SEARCH:
+            raise BadInput(f"A search has at most {_LONGEST_SEARCH} characters.")
+        return words
+
+    def here(self, /, **changes: object) -> str:
+        """This page with a changed query; None removes a field."""
+        return address(self.scope["path"], **self.given | changes)
+
+    def paged(self, items: list[T], cursor_of: Callable[[T], object], field: str = "cursor") -> Paged[T]:
+        """From up to PAGE + 1 items: one too many shows that there is a next page."""
+        return Paged(items[:PAGE], self.here(**{field: cursor_of(items[PAGE - 1])}) if len(items) > PAGE else None)
+
+    async def own_session(self) -> Session:
+        return await self.gateway.sessions.owned(self.user, self.path_params["id"])
