@@ -1,7 +1,8 @@
 """A stored turn beside the bare proxy, at 32 connections: python -m tests.bench.turn
 
-2,000 users hold sessions of ten turns, so the default quotas are checked and not reached. Rounds alternate between the
-servers, and the figures are those of the median round.
+2,000 users hold sessions of ten turns, so the default quotas are checked and not reached. Each tenth turn brings
+a summary for memory, which is one more model call; a second gateway runs without them. Rounds alternate between the
+servers, and each row is that of its own median round.
 """
 
 import asyncio
@@ -59,33 +60,28 @@ def stored_session(keys):
     return turn
 
 
-async def run(proxy, gateway):
-    keys = await make_keys(gateway)
-
+async def run(proxy, gateways):
     def proxied():
         body = {"model": "main", "messages": [{"role": "user", "content": MESSAGE}]}
         return lambda connection: connection.post("/v1/chat/completions", "none", body)
 
-    stored = partial(stored_session, keys)
-    rounds = [(await measure(proxy, proxied), await measure(gateway, stored)) for _ in range(WARM_UP + ROUNDS)][
-        WARM_UP:
-    ]
-    rounds.sort(key=lambda pair: pair[1][0] / pair[0][0])
-    bare, ours = rounds[ROUNDS // 2]
-    rows = [
-        [name, f"{cpu:.0f}", f"{cpu / bare[0]:.2f}", f"{rate:,.0f}", f"{p50:.1f}", f"{p99:.1f}"]
-        for name, (cpu, rate, p50, p99) in (("bare proxy", bare), ("stored turn", ours))
-    ]
-    print_table(
-        "One turn at 32 connections (target: at most 3×)", ["", "CPU µs", "ratio", "turns/s", "p50 ms", "p99 ms"], rows
-    )
-    low, _, high = quantiles(ours[0] / bare[0] for bare, ours in rounds)
-    print(f"  In half of the {ROUNDS} rounds the ratio lay between {low:.2f} and {high:.2f}.")
+    loads = [(proxy, proxied), *[(one, partial(stored_session, await make_keys(one))) for one in gateways.values()]]
+    rounds = [[await measure(*load) for load in loads] for _ in range(WARM_UP + ROUNDS)][WARM_UP:]
+    rows = []
+    for place, name in enumerate(["bare proxy", *gateways]):
+        ranked = sorted((figures[place][0] / figures[0][0], *figures[place]) for figures in rounds)
+        (ratio, cpu, rate, p50, p99), (low, _, high) = ranked[ROUNDS // 2], quantiles(row[0] for row in ranked)
+        rows.append(
+            [name, f"{cpu:.0f}", f"{ratio:.2f}", f"{low:.2f}–{high:.2f}", f"{rate:,.0f}", f"{p50:.1f}", f"{p99:.1f}"]
+        )
+    columns = ["", "CPU µs", "ratio", "middle half", "turns/s", "p50 ms", "p99 ms"]
+    print_table("One turn at 32 connections (target: at most 3×)", columns, rows)
 
 
 if __name__ == "__main__":
     with (
         model_and_gateway() as (model, gateway),
+        model_and_gateway(memory={"summaries": False}) as (_, without),
         started("-m", "tests.bench.bare_proxy", f"http://127.0.0.1:{model.port}/v1/chat/completions") as proxy,
     ):
-        uvloop.run(run(proxy, gateway))
+        uvloop.run(run(proxy, {"stored turn": gateway, "without summaries": without}))

@@ -16,6 +16,8 @@ class ReplyAddress(Struct, frozen=True, omit_defaults=True, gc=False):
     """Others than the sender can read the chat."""
     context: str | None = None
     """Whatever else the channel needs for a reply. It is kept in an event's body, so it may hold a user's text."""
+    sender: str = ""
+    """The account that wrote. The gateway fills it in."""
 
 
 class DeliveryError(Exception):

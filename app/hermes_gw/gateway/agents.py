@@ -56,11 +56,11 @@ class Agents:
             identity = self._identifier.again(accepted.payer.user, accepted.key_id, accepted.personal)
             identity.require(CHAT)
         agent, options = (
-            fresh[1:] if fresh else (self.of_session(accepted.payer.agent), self._stored_options(session, turn))
+            fresh[1:] if fresh else (self.of_session(accepted.payer.agent), self.stored_options(session, turn))
         )
         return Job(session, turn, live, identity, agent, options, self._catalog.router, self._limits)
 
-    def _stored_options(self, session: Session, turn: Turn) -> Options:
+    def stored_options(self, session: Session, turn: Turn) -> Options:
         if turn.input.options is None:
             return NO_OPTIONS
         data = self._journal.piece(own_scope(session.created, session.stream), turn.input.options)

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from hermes_gw.access.roles import ADMIN, CHAT, MEMORY
 from hermes_gw.channels.markup import literal
-from hermes_gw.core.errors import GatewayError
-from hermes_gw.core.ids import DAY, moment
-from hermes_gw.core.messages import NO_USAGE, Text
+from hermes_gw.core.errors import GatewayError, StorageError
+from hermes_gw.core.ids import DAY, milliseconds, moment
+from hermes_gw.core.messages import NO_USAGE, Image, Text
 from hermes_gw.engine.compaction import compact
 from hermes_gw.engine.live import Progress
 from hermes_gw.engine.results import TurnResult
@@ -30,8 +30,9 @@ if TYPE_CHECKING:
 
 URGENT = ("stop", "approve", "deny")
 """These do not wait behind earlier messages."""
+IN_ORDER = ("new", "fork", "undo", "retry", "compact")
+"""In a chat, these wait for the turns before them. On the API they are refused, or leave those turns running."""
 _BARE = ("new", "stop", "undo", "retry", "fork", "compact", "usage", "help", "start")
-_CHANGING = ("new", "undo", "retry", "fork")
 # Some chat clients keep `/` for themselves, so `!` does too.
 _COMMAND = re.compile(
     rf"\s*[/!／！](?:({'|'.join(_BARE)})|(model|agent|approve|deny)(?:\s+(\S+))?|(memory)(?:\s+(.+?))?)\s*",
@@ -43,6 +44,10 @@ _MEMORIES_SHOWN = 30
 class Command(Struct, frozen=True):
     name: str
     argument: str
+    at: int | None = None
+    """When it was received, if it has waited since."""
+    withdrew: bool = False
+    """A stop has taken back messages that had no turn yet."""
 
 
 def command_in(text: str) -> Command | None:
@@ -68,7 +73,6 @@ class Said(Struct, frozen=True):
 class Commands:
     def __init__(self, gateway: "Gateway") -> None:
         self._gateway = gateway
-        self._claims = Claims(gateway.journal)
 
     async def submit(self, inbound: Inbound) -> Receipt | Said:
         """A message from a person, which may be a command."""
@@ -79,31 +83,26 @@ class Commands:
         return await self.run(command, inbound)
 
     async def run(self, command: Command, inbound: Inbound) -> Receipt | Said:
-        """Raises GatewayError."""
+        """Raises GatewayError. After a crash it may run again for one message, and must then do no harm."""
         gateway, identity = self._gateway, inbound.identity
         identity.require(CHAT)
         session = await gateway.placement.session_of(identity, inbound.session_id) if inbound.session_id else None
         gateway.metrics.count("commands", command.name)
-        run = _Run(gateway, inbound, session, command.argument)
+        run = _Run(gateway, inbound, session, command)
         if command.name not in (*URGENT, "help"):
             await gateway.admission.admit_edit(identity.user)
-        if command.name in _CHANGING and inbound.idempotency is not None:
-            stream = f"{IDEMPOTENCY}/{fingerprint(identity.user, inbound.idempotency.key, 'command')}"
-            async with self._claims.lock(stream):
-                if self._claims.current(stream):
-                    return run.say(p.REPEATED)
-                await self._claims.claim(stream, None, Claimed(""))
         handler: Callable[[], Awaitable[Receipt | Said]] = getattr(run, command.name)
         return await handler()
 
 
 class _Run:
-    def __init__(self, gateway: "Gateway", inbound: Inbound, session: Session | None, argument: str) -> None:
+    def __init__(self, gateway: "Gateway", inbound: Inbound, session: Session | None, command: Command) -> None:
         self._gateway = gateway
         self._inbound = inbound
         self._identity = inbound.identity
         self._session = session
-        self._argument = argument
+        self._command = command
+        self._argument = command.argument
         last = next(reversed(session.turns.values()), None) if session else None
         spoken = last and last.input.messages and p.language_of(last.input.messages[-1].words)
         self._language = spoken or inbound.language
@@ -134,40 +133,55 @@ class _Run:
         return self.say(p.NEW)
 
     async def stop(self) -> Said:
-        if self._session is None or not self._session.open_turns:
-            return self.say(p.NOTHING_RUNS)
-        turns = list(filter(self._may_touch, self._session.open_turns))
-        await self._gateway.lanes.stop(self._session, only=turns)
-        return self.say(p.STOPPED if turns else p.NOT_YOURS)
+        running = self._session.open_turns if self._session else []
+        turns, others = list(filter(self._may_touch, running)), p.NOT_YOURS if running else p.NOTHING_RUNS
+        if self._session is not None:
+            await self._gateway.lanes.stop(self._session, only=turns)
+        return self.say(p.STOPPED if turns or self._command.withdrew else others)
 
-    async def _go_back(self) -> Turn | Said:
-        session = self._session
+    async def _go_back(self, *, own_only: bool) -> Turn | Said:
+        """The turn is named on disk first, so that a repeat of the message goes back on the same one."""
+        gateway, session, key = self._gateway, self._session, self._inbound.idempotency
         if session is None:
             return self.say(p.NO_TURN)
-        if session.open_turns:
-            return self.say(p.STILL_RUNS)
-        visible = {message.id for message in session.messages()}
-        asked = (turn for turn in reversed(session.turns.values()) if turn.input.messages)
-        turn = next((turn for turn in asked if turn.input.messages[-1].id in visible), None)
-        if turn is None or not self._may_touch(turn):
-            return self.say(p.NO_TURN if turn is None else p.NOT_YOURS)
-        await editing.roll_back(self._gateway.sessions, session, turn.before)
+        claims, visible = Claims(gateway.journal), {message.id for message in session.messages()}
+        stream = key and f"{IDEMPOTENCY}/{fingerprint(self._identity.user, key.key, 'command', session.id)}"
+        shown = [turn for turn in session.turns.values() if any(m.id in visible for m in turn.input.messages[-1:])]
+        if stream and (earlier := claims.current(stream)):
+            turn = session.turns[earlier.event.turn]
+        elif session.open_turns or not shown:
+            return self.say(p.STILL_RUNS if session.open_turns else p.NO_TURN)
+        elif not self._may_touch(turn := shown[-1]):
+            return self.say(p.NOT_YOURS)
+        elif own_only and self._identity.group and turn.accepted.payer.user != self._identity.user:
+            return self.say(p.NOT_YOUR_QUESTION)  # It would run a member's words with an admin's rights.
+        elif stream:
+            await claims.claim(stream, None, Claimed(session.id, turn.id))
+        if turn in shown[-1:]:
+            await editing.roll_back(gateway.sessions, session, turn.before)
         return turn
 
     async def undo(self) -> Said:
-        turn = await self._go_back()
+        turn = await self._go_back(own_only=False)
         return turn if isinstance(turn, Said) else self.say(p.UNDONE)
 
     async def retry(self) -> Receipt | Said:
-        session, version = self._session, self._session.version if self._session else 0
-        turn = await self._go_back()
+        gateway, session, version = self._gateway, self._session, self._session.version if self._session else 0
+        turn = await self._go_back(own_only=True)
         if isinstance(turn, Said):
             return turn
         assert session is not None
+        # A model that was chosen to see its image is still needed; any other choice is the session's present one.
+        sees = any(isinstance(part, Image) for message in turn.input.messages for part in message.parts)
+        options = gateway.agents.stored_options(session, turn) if sees else self._inbound.options
         try:
-            return await self._gateway.submit(replace(self._inbound, messages=turn.input.messages, agent=None))
+            return await gateway.submit(
+                replace(self._inbound, messages=turn.input.messages, agent=None, options=options)
+            )
+        except StorageError:
+            raise
         except GatewayError:  # Refused, by a quota say: the answer that there was must not be lost for it.
-            await editing.roll_back(self._gateway.sessions, session, version)
+            await editing.roll_back(gateway.sessions, session, version)
             raise
 
     async def fork(self) -> Said:
@@ -250,7 +264,10 @@ class _Run:
         approvals, here = self._gateway.toolbox.approvals, self._session and self._session.id
         waiting = await approvals.pending(self._identity, "", 1000, self._argument.lower() or None)
         if not self._argument:
-            waiting = [approval for approval in waiting if approval.session_id == here]
+            # A word that has waited cannot be about a question that was put after it.
+            patience, at = self._gateway.toolbox.registry.settings.approval_timeout.ms, self._command.at
+            asked = [one for one in waiting if at is None or milliseconds(one.expires_at) - patience <= at]
+            waiting = [approval for approval in asked if approval.session_id == here]
         if len(waiting) != 1:
             choices = _listed([approval.id for approval in waiting])
             return self.say(p.WHICH_APPROVAL if waiting else p.NO_APPROVAL, choices=choices)

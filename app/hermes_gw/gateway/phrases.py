@@ -58,6 +58,7 @@ NEW = Phrase("A new conversation has begun.", "新对话已开始。")
 STOPPED = Phrase("Stopped.", "已停止。")
 NOTHING_RUNS = Phrase("Nothing is running.", "当前没有进行中的回答。")
 NOT_YOURS = Phrase("Only the turn's sender or an admin can do that.", "只有这一轮的发送者或管理员可以这样做。")
+NOT_YOUR_QUESTION = Phrase("Only the one who asked can have it answered anew.", "只有提问者本人可以要求重新回答。")
 UNDONE = Phrase("The last turn is undone.", "已撤销上一轮。")
 NO_TURN = Phrase("This conversation has no turn to go back on.", "当前对话没有可撤销的内容。")
 STILL_RUNS = Phrase("An answer is under way. Wait for it, or send `/stop`.", "正在回答中。请稍候，或发送 `/stop`。")
@@ -90,7 +91,6 @@ APPROVED, DENIED = (
 )
 NO_APPROVAL = Phrase("No such call is waiting for your approval.", "没有等待你批准的调用。")
 WHICH_APPROVAL = Phrase("Several calls are waiting. Name one: {choices}.", "有多个调用在等待，请指定其一：{choices}。")
-REPEATED = Phrase("That command was already taken, and is not run twice.", "该命令已处理过，不会重复执行。")
 
 PAIRING = Phrase(
     "I do not know you yet. Your pairing code is `{code}`. Ask an admin to run:\n\n`hermes-gw pairing approve {code}`",
@@ -103,6 +103,10 @@ PAIRED = Phrase("You are in. Send your message again, or `/help`.", "已通过�
 TOO_FAST = Phrase(
     "You are sending more than {limit} messages a minute. I have not taken the latest; send them again shortly.",
     "你每分钟发送的消息超过了 {limit} 条。最近的消息未被接收，请稍后重发。",
+)
+TOO_MANY = Phrase(
+    "Too many messages are waiting here, so I have not taken the latest. Send `/stop` to drop yours.",
+    "这里等待处理的消息太多，最近的消息未被接收。发送 `/stop` 可撤回你的消息。",
 )
 TOO_OLD = Phrase(
     "Your message reached me too late. Send it again if it still holds.", "你的消息到达太晚。如仍需要，请重发。"

@@ -82,7 +82,7 @@ GROUP = {"chat": "room", "group": True, "mentioned": True}
 
 async def quiet(site):
     gateway = site.gateway
-    await until(lambda: not (gateway.channels._inbox.tasks or gateway.lanes.running or gateway.channels.courier.tasks))
+    await until(lambda: not (gateway.channels.backlog.tasks or gateway.lanes.running or gateway.channels.courier.tasks))
 
 
 async def status(site, name="chat"):

@@ -1,6 +1,12 @@
 import asyncio
+import itertools
 import re
 
+import pytest
+
+from hermes_gw.channels.contract import Incoming
+from hermes_gw.core.delivery import ReplyAddress
+from hermes_gw.core.errors import StorageError
 from tests.fakes.model import Say
 from tests.fakes.tools import Tools
 from tests.gateway.channels.rig import GROUP, prompt, quiet
@@ -190,3 +196,80 @@ async def test_a_handled_message_leaves_text_only_in_its_session_and_its_id_is_f
     assert await site.occurrences("walrus") == 0
     streams = await site.gateway.journal.query("SELECT DISTINCT substr(stream, 1, 5) FROM events")
     assert not {("inbox",), ("post/",)} & set(streams)
+
+
+async def test_a_stop_ends_all_that_came_before_it_and_nothing_after(with_chat, far, model):
+    site = await with_chat(session={"max_waiting": 1})
+    model.default = lambda request: (
+        Say("right!") if request["messages"][-1]["content"].endswith("right") else Say(wait=asyncio.Event())
+    )
+    for text in ("wrong", "wrong", "wrong", "wrong", "/stop", "right"):
+        await far.write(text)
+    assert await far.unread() == ["Stopped.", "right!"]
+    await site.gateway.channels.stop_taking()
+    for text in ("wrong", "/stop", "right"):
+        await far.write(text)
+    await site.restart()
+    assert await far.unread() == ["Stopped.", "right!"]
+
+
+async def test_an_approval_that_has_waited_does_not_answer_a_later_question(with_chat, far, model):
+    site = await with_chat(toolset=(tools := Tools()), roles={"user": {"tools": {"lookup": "ask"}}})
+    gate = asyncio.Event()
+    model.script(Say(calls=[("lookup", {})], wait=gate))
+    await far.write("go"), await model.called()
+    await site.gateway.channels.stop_taking()
+    await far.write("/approve")
+    site.clock.skip(minutes=1)
+    gate.set()
+    await far.next()
+    await site.restart()
+    assert "No such call" in (await far.next())["plain"] and not tools.calls
+
+
+async def test_new_and_undo_wait_for_the_turn_before_them(with_chat, far, model):
+    await with_chat()
+    model.script(Say("one", wait=0.05), Say("two", wait=0.05))
+    for text in ("a", "/undo", "b", "/new", "c"):
+        await far.write(text)
+    assert [text[:3] for text in await far.unread()] == ["one", "The", "two", "A n", "ok"]
+    assert [len(request["messages"]) for request in model.requests] == [2, 2, 2]
+
+
+@pytest.mark.parametrize("command", ["/undo", "/retry", "/new"])
+@pytest.mark.parametrize("failing", range(1, 6))
+async def test_a_command_that_the_store_fails_at_any_write_is_finished_once(with_chat, far, model, command, failing):
+    site = await with_chat()
+    await far.ask("first"), await far.ask("second"), await quiet(site)
+    append, writes = site.gateway.journal.append, itertools.count()
+
+    def flaky(*arguments):
+        if next(writes) == failing:
+            raise StorageError("The disk is full.")
+        return append(*arguments)
+
+    site.gateway.journal.append = flaky
+    await far.write(command)
+    assert len(await far.unread()) == 1
+    await far.ask("third")
+    asked = [message["content"] for message in model.requests[-1]["messages"] if message["role"] == "user"]
+    assert asked == {"/undo": ["first"], "/retry": ["first", "second"], "/new": []}[command] + ["third"]
+
+
+async def test_in_a_group_an_admin_cannot_retry_for_a_member_and_a_members_quota_holds_up_nobody(with_chat, far):
+    site = await with_chat(quota={"per_user": {"max_requests_per_minute": 1}})
+    await site.admin.post("/api/admin/accounts", {"channel": "chat", "sender": "boss", "role": "admin"})
+    await far.ask("hi", **GROUP)
+    assert "Only the one who asked" in await far.ask("/retry", "boss", **GROUP)
+    assert "quota" in await far.ask("again", **GROUP) and await far.ask("mine", "bob", **GROUP) == "ok"
+
+
+async def test_a_backlog_counts_by_when_it_was_written_and_a_bot_is_told_nothing(with_chat, far):
+    site = await with_chat({"max_messages_per_minute": 2, "bots": True, "block": ["spam"]})
+    channel = site.gateway.channels.all["chat"]
+    for minutes in range(10, 0, -2):
+        await channel.take(
+            Incoming(str(minutes), "ann", ReplyAddress("chat", "ann"), "hi", at=site.clock() - minutes * 60_000)
+        )
+    await far.write("spam", "bob", bot=True)
+    assert await far.unread() == ["ok"] * 5

@@ -125,15 +125,27 @@ async def test_a_channel_that_fails_at_the_start_disturbs_no_other(with_chat, ot
     assert "cannot connect" in (await status(site))["cause"] and (await site.nobody.get("/readyz")).status == 200
 
 
-async def test_the_answer_of_a_deleted_session_is_not_sent(with_chat, far, model):
+@pytest.mark.parametrize("how", ["deleted", "unlinked"])
+async def test_a_waiting_answer_is_dropped_when_its_session_is_deleted_or_its_account_unlinked(with_chat, far, how):
     site = await with_chat()
-    await go_down(site, far)
-    await far.write("hi"), await model.called(), await site.idle()
-    ((id,),) = await site.gateway.journal.query("SELECT id FROM sessions")
-    await site.gateway.delete(await site.gateway.sessions.load(id))
-    far.down = False
+    alice = await site.user("alice")
+    await site.admin.post("/api/admin/accounts", {"channel": "chat", "sender": "a1", "user": "alice"})
+    far.refuses = lambda post: 429
+    await far.write("hi", "a1")
+    await until(lambda: far.attempts)
+    if how == "deleted":
+        await alice.request("DELETE", f"/api/sessions/{(await alice.get('/api/sessions')).ok['items'][0]['id']}")
+    else:
+        await site.admin.request("DELETE", "/api/admin/accounts?channel=chat&sender=a1")
     await quiet(site)
-    assert far.posts == []
+    assert far.posts == await dead_letters(site) == []
+
+
+async def test_a_listing_of_memory_leaves_no_dead_letter(with_chat, far):
+    site = await with_chat()
+    far.script.append(400)
+    await far.write("/memory")
+    assert await dead_letters(site) == [] and far.attempts == 1
 
 
 def test_health_goes_by_consecutive_checks_listening_latency_and_sends_to_several_chats():

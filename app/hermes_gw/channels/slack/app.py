@@ -131,6 +131,8 @@ class App:
                     await self._api.post("chat.delete", {"channel": to.chat, "ts": post.draft}, Answer)
 
     async def draft(self, to: ReplyAddress, post: Post) -> str:
+        if not self._me:  # A server that cannot say who the bot is will hardly edit its messages.
+            raise Undeliverable("the server lacks auth.test")
         if post.draft is None:
             return (await self._api.post("chat.postMessage", self._message(to, post), _Sent)).ts
         if not await self._edit(to, post):

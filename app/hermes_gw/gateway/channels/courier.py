@@ -105,7 +105,7 @@ class Courier:
             async with session.lock:  # The row shows a moment before its event is folded.
                 turn = session.turns.get(turn_id)
         if not (post.closed or post.dead):
-            if session is not None and (session.erased or session.status == "deleted"):
+            if session is not None and session.erased:
                 await post.add(Entry(c.Closed(delivered=False)))
             else:
                 await self._attempt(_Job(waiting, post, session, turn))
@@ -126,6 +126,9 @@ class Courier:
         except Exception as error:
             log.exception("delivery_crashed", error, channel=job.to.channel)
             cause = "the gateway failed on it; the log has the cause"
+        if post.letter.fleeting:
+            await post.add(Entry(c.Closed(delivered=False)))
+            return
         entry = [] if post.queued else [job.entry(job.to, post.letter)]
         await post.add(*entry, Entry(c.Died(), cause.encode(errors="replace")))
         log.error("dead_letter", channel=job.to.channel, id=post.id, cause=cause)
@@ -135,6 +138,9 @@ class Courier:
         post, made, place = job.post, None, job.post.part
         while made is None or place < len(made):
             channel = self._channels.get(job.to.channel)
+            if channel is not None and not self._still_wanted(job):
+                await post.add(Entry(c.Closed(delivered=False)))
+                return
             if self._services.sessions.clock() - job.since >= EXPIRES:
                 raise _GivenUp(f"it waited for a day: {channel.health.cause if channel else 'the channel is gone'}")
             if channel is None or not self.open:
@@ -148,6 +154,13 @@ class Courier:
             elif await self._send(job, channel, made[place], place):
                 place += 1
         await post.add(Entry(c.Closed()))
+
+    def _still_wanted(self, job: _Job) -> bool:
+        """While it waited, its session may have been deleted, or the account taken from its user."""
+        if job.session is not None and (job.session.erased or job.session.status == "deleted"):
+            return False
+        to = job.to
+        return to.group or not (to.sender and job.user) or self._accounts.user_of(to.channel, to.sender) == job.user
 
     async def _pieces(self, job: _Job, channel: Channel) -> list[letters.Piece]:
         can = channel.adapter.capabilities

@@ -20,11 +20,12 @@ from hermes_gw.engine.settings import AgentSettings
 from hermes_gw.engine.side_calls import SideCalls
 from hermes_gw.gateway import phrases as p
 from hermes_gw.gateway.channels.attachments import Unpacker
+from hermes_gw.gateway.channels.backlog import Taken
 from hermes_gw.gateway.channels.channel import Channel
 from hermes_gw.gateway.channels.events import Letter
 from hermes_gw.gateway.channels.posts import Posts
 from hermes_gw.gateway.claims import CONVERSATION, Claimed, Claims, fingerprint
-from hermes_gw.gateway.commands import Said, command_in
+from hermes_gw.gateway.commands import IN_ORDER, Said
 from hermes_gw.gateway.inbound import Idempotency, Inbound
 from hermes_gw.gateway.intake import PASSING
 from hermes_gw.models.settings import AUTO
@@ -45,8 +46,9 @@ class Dispatcher:
         self._posts = posts
         self._claims = Claims(gateway.journal)
 
-    async def handle(self, channel: Channel, id: str, message: Incoming) -> None:
+    async def handle(self, channel: Channel, taken: Taken) -> None:
         """Raises StorageError if it is to be tried again."""
+        id, message = taken.id, taken.message
         to, user = message.address, ""
         if self._posts.exists(id):
             return
@@ -58,17 +60,22 @@ class Dispatcher:
                 identity = replace(identity, group=f"{GROUP_MARK}{channel.name}/{to.chat}")
             else:
                 await self._gateway.identifier.accounts.note_direct_chat(message.sender, to)
-            reply = await self._dispatch(channel, id, message, identity)
+            reply = await self._dispatch(channel, taken, identity)
         except StorageError:
             raise
         except GatewayError as error:
             reply = literal(error.message)
+        except Exception as error:
+            self._gateway.log.exception("message_crashed", error, channel=channel.name)
+            reply = p.FAULT.say(message.language)
         if reply:
-            await self._posts.queue(id, to, user, Letter(reply))
+            quotes_memory = taken.command is not None and taken.command.name == "memory"
+            await self._posts.queue(id, to, user, Letter(reply, fleeting=quotes_memory))
 
-    async def _dispatch(self, channel: Channel, id: str, message: Incoming, identity: Identity) -> str | None:
+    async def _dispatch(self, channel: Channel, taken: Taken, identity: Identity) -> str | None:
         """What the gateway itself has to say, if no turn will."""
-        to, gateway = message.address, self._gateway
+        id, message, gateway = taken.id, taken.message, self._gateway
+        to = message.address
         who = "" if to.group else message.sender
         stream = f"{CONVERSATION}/{fingerprint(channel.name, to.chat, to.thread or '', who, identity.owner)}"
         session = await self._session(identity, stream)
@@ -82,7 +89,10 @@ class Dispatcher:
             idempotency=Idempotency(id, b""),
             language=message.language,
         )
-        if command := command_in(message.text):  # A file that comes with it is one that it replies to.
+        if command := taken.command:  # A file that comes with it is one that it replies to.
+            while command.name in IN_ORDER and session is not None and session.open_turns:
+                if live := gateway.lanes.live_turn(session, session.open_turns[-1]):
+                    await live.wait()
             done = await gateway.commands.run(command, inbound)
             if done.session is not None and done.session is not session:
                 await self._claims.claim(stream, self._claims.current(stream), Claimed(done.session.id))
@@ -146,7 +156,13 @@ class Dispatcher:
                 await self._gateway.submit(inbound)
                 return
             except GatewayError as error:
-                if error.code not in PASSING or not error.retry_after or error.retry_after > _WORTH_WAITING:
+                # One member's own quota must not hold up a group.
+                if (
+                    (error.code == "over_quota" and inbound.identity.group)
+                    or error.code not in PASSING
+                    or not error.retry_after
+                    or error.retry_after > _WORTH_WAITING
+                ):
                     raise
                 await asyncio.sleep(min(error.retry_after, 1))
 

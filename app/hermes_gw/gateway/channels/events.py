@@ -50,6 +50,8 @@ class Letter(Struct, frozen=True, omit_defaults=True):
     """The end of the text, which goes with the `choices`."""
     choices: tuple[Choice, ...] = ()
     context: str | None = None
+    fleeting: bool = False
+    """It is dropped rather than kept as a dead letter: what it quotes may be deleted meanwhile."""
 
 
 class Queued(Event, frozen=True, tag="queued"):

@@ -21,6 +21,7 @@ from hermes_gw.engine.approvals import Approval
 from hermes_gw.engine.live import LiveTurn
 from hermes_gw.gateway import phrases as p
 from hermes_gw.gateway.channels import letters
+from hermes_gw.gateway.channels.backlog import Backlog
 from hermes_gw.gateway.channels.channel import Channel
 from hermes_gw.gateway.channels.courier import Courier
 from hermes_gw.gateway.channels.dispatch import Dispatcher
@@ -65,8 +66,8 @@ class Channels:
         self.pairings = Pairings(gateway.journal, gateway.sessions.clock)
         self.courier = Courier(gateway.services, self.all, self.accounts, gateway.toolbox.files.disk)
         self.posts = self.courier.posts
-        handle = Dispatcher(gateway, self.posts).handle
-        self._inbox = Inbox(gateway.services, self.all, self.accounts, self.pairings, self.posts, handle)
+        self.backlog = Backlog(gateway.services, self.all, Dispatcher(gateway, self.posts).handle)
+        self._inbox = Inbox(gateway.services, self.accounts, self.pairings, self.posts, self.backlog)
         self._gateway = gateway
         self._http = Http(client, gateway.log.redact.learn_token)
         self._tasks: set[asyncio.Task[None]] = set()
@@ -97,11 +98,11 @@ class Channels:
             settings.name: Door(frozenset(settings.sender_id(str(id)) for id in settings.allow), settings.role)
             for settings in configured
         }
-        if self._inbox.open:
+        if self.backlog.open:
             self._spawn(self._run_all())
 
     async def start(self) -> None:
-        self._inbox.open = self.courier.open = True
+        self.backlog.open = self.courier.open = True
         await self._run_all()
 
     async def _run_all(self) -> None:
@@ -114,7 +115,7 @@ class Channels:
                 channel.start()
                 self._started.add(channel)
             if self.all:
-                await self._inbox.resume()
+                await self.backlog.resume()
                 for chat in await self.posts.chats_waiting():
                     self.courier.wake(chat)
 
@@ -125,8 +126,8 @@ class Channels:
 
     async def stop_taking(self) -> None:
         """What arrives from now on is stored, and waits for the next start."""
-        self._inbox.open = False
-        await end_all(self._inbox.tasks.values())
+        self.backlog.open = False
+        await end_all(self.backlog.tasks.values())
 
     async def close(self, seconds: float) -> None:
         """Answers that are ready get so long to go out."""
@@ -208,6 +209,6 @@ class Channels:
                 if now - waiting.since < EXPIRES:
                     break
                 await self.courier.deliver(waiting)
-        await self._inbox.expire(now)
+        await self.backlog.expire(now)
         await self.posts.expire(now)
         await self.pairings.expire()

@@ -158,6 +158,9 @@ class Schedules:
         identity = gateway.identifier.again(set.user, set.key_id, personal=True)
         identity.require(CHAT)
         identity.require(SCHEDULE)
+        to = job.task.reply_to
+        if to and to.group and (channel := gateway.channels.all.get(to.channel)) and not channel.settings.groups:
+            raise Forbidden("The channel no longer answers in groups.")
         now = f"{times.local(self._clock(), job.task.zone):%A %Y-%m-%d %H:%M} in {job.task.zone}"
         note = f"[A job that was set earlier is due. Do it now. It is {now}.]"
         return await gateway.submit(
