@@ -107,7 +107,7 @@ class _NoSuchPage(Response[Any]):
     async def _send(self, scope: Any, receive: Any, send: Any) -> None:
         try:
             self._visit.identify()
-            error: GatewayError = NotFound("There is no such page.")
+            error: GatewayError = NotFound("The console has no page at this address.")
         except GatewayError as refusal:
             error = refusal
         response = await _for_person(self._visit, error)

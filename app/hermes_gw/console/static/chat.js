@@ -3,6 +3,7 @@
 import { byId, call, element, fill, load, markdown, swap, toast } from "./console.js";
 
 const POLL_MS = 1000;
+const UNFIT = ["context_length_exceeded", "too_large", "bad_request"];
 const TONES = { started: "info", finished: "good", failed: "bad" };
 const [composer, input, live] = ["composer", "message", "live"].map(byId);
 const blank = (id) => byId(id).content.firstElementChild.cloneNode(true);
@@ -139,18 +140,23 @@ function encoded(file) {
 
 async function post(message, attached) {
   const agent = session ? undefined : byId("agent")?.value;
-  const ask = (fields) => call("POST", "/api/chat", { message, session_id: session, agent, stream: true, ...fields });
   const shared = attached.length && "workspace" in composer.dataset;
   if (shared) {
     if (!session) enter((await (await call("POST", "/api/sessions", { agent })).json()).id);
     for (const file of attached) await call("PUT", `/api/sessions/${session}/files/${encodeURIComponent(file.name)}`, file);
   }
-  try {
-    return await ask({ attachments: await Promise.all(attached.map(encoded)) });
-  } catch (error) {
-    // A file that no prompt can hold, for its size or its encoding, is still there for the tools.
-    if (!shared || !["context_length_exceeded", "too_large", "bad_request"].includes(error.code)) throw error;
-    return ask({ message: `${message}\n\n[Files in the workspace: ${attached.map((file) => file.name).join(", ")}]`.trim() });
+  // A file that no prompt can hold, for its size or its encoding, is still there for the tools. Images go last.
+  const images = attached.filter((file) => file.type.startsWith("image/"));
+  const tries = shared ? [attached, images, []] : [attached];
+  for (const inPrompt of tries.filter((some, place) => some.length !== tries[place - 1]?.length)) {
+    const others = attached.filter((file) => !inPrompt.includes(file)).map((file) => file.name);
+    const text = others.length ? `${message}\n\n[Files in the workspace: ${others.join(", ")}]`.trim() : message;
+    try {
+      const attachments = await Promise.all(inPrompt.map(encoded));
+      return await call("POST", "/api/chat", { message: text, session_id: session, agent, stream: true, attachments });
+    } catch (error) {
+      if (!shared || !inPrompt.length || !UNFIT.includes(error.code)) throw error;
+    }
   }
 }
 

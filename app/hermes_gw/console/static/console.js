@@ -64,7 +64,10 @@ function adapt(page) {
   }
   for (const table of page.querySelectorAll("table.rows")) {
     const labels = [...table.tHead.rows[0].cells].map((heading) => heading.textContent);
-    for (const cell of table.querySelectorAll("td")) cell.dataset.label = labels[cell.cellIndex];
+    for (const cell of table.querySelectorAll("td")) {
+      cell.dataset.label = labels[cell.cellIndex];
+      cell.toggleAttribute("data-blank", cell.textContent.trim() === "–");
+    }
   }
   for (const input of page.querySelectorAll("[data-zone]")) {
     input.value ||= Intl.DateTimeFormat().resolvedOptions().timeZone;

@@ -1,0 +1,260 @@
+import base64
+import hmac
+import json
+import re
+from urllib.parse import quote
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
+
+from hermes_gw.api.app import ROUTES
+from hermes_gw.console.pages.overview import least_rounded_to
+from hermes_gw.console.table import PAGES
+from hermes_gw.core.messages import Usage
+from tests.console.visitor import Html, visitor
+from tests.fakes.model import Fail, Say
+from tests.fakes.tools import Tools
+from tests.harness import UNLIMITED, until
+
+EVIL = """"'><xss onload=a>{{7*7}}"""
+SECRET = "a secret of some length"
+# The API's route that has each page's data.
+ROUTE_OF = {
+    "chat": "/api/sessions",
+    "sessions": "/api/sessions",
+    "approvals": "/api/approvals",
+    "memory": "/api/memory",
+    "schedules": "/api/schedules",
+    "usage": "/api/usage",
+    "account": "/api/tools",
+    "turns": "/api/admin/traces",
+    "replay": "/api/admin/replay/sessions/search",
+    "models": "/api/admin/status",
+}
+ROLES = {
+    "auditor": {"permissions": ["audit"], "chat": False},
+    "reader": {"permissions": ["replay"]},
+    "manager": {"permissions": ["admin"], "chat": False},
+    "nothing": {"chat": False},
+    "admin": {"tools": {"slow": "ask"}},
+}
+
+
+def attached(name, media_type, data):
+    return {"name": name, "media_type": media_type, "data": base64.b64encode(data).decode()}
+
+
+@pytest.fixture
+async def busy(start, model, resources):
+    """A site with something on every page, and hostile text wherever a person or a model can put any."""
+
+    async def refuse(request):
+        return web.Response(status=400)
+
+    far_side = await resources.enter_async_context(RawTestServer(refuse))
+    desk = {"name": "desk", "type": "webhook", "secret": SECRET, "callback_url": str(far_side.make_url("/"))}
+    site = await start(
+        Tools(description=EVIL),
+        main={"price": {"input": 3, "output": 9}},
+        roles=ROLES,
+        channels=[desk],
+        quota=UNLIMITED,
+    )
+    admin = site.admin
+    site.clock.skip_to_morning()
+    await admin.post("/api/memory", {"text": f"I like {EVIL}"})
+    await admin.post("/api/schedules", {"prompt": EVIL, "when": "in 3h"})
+    await admin.request("PUT", "/api/admin/knowledge/books", {})
+    await admin.post(
+        "/api/admin/knowledge/books/documents", {"path": EVIL, "sections": [{"text": EVIL, "place": EVIL}]}
+    )
+    for version in ("1.0.0", "1.1.0"):
+        tool = {"name": "rates", "version": version, "type": "shell", "command": "true", "description": EVIL}
+        await admin.post("/api/admin/tools", tool)
+    await admin.post("/api/admin/tools/rates/rollout", {"version": "1.1.0", "users": [EVIL]})
+    await admin.post("/api/admin/accounts", {"channel": "desk", "sender": EVIL})
+    body, now = json.dumps({"id": 1, "sender": f"{EVIL}2", "text": "hi"}), str(site.clock() // 1000)
+    signature = "sha256=" + hmac.new(SECRET.encode(), f"{now}.{body}".encode(), "sha256").hexdigest()
+    headers = {"X-Hermes-Timestamp": now, "X-Hermes-Signature": signature}
+    await site.nobody.request("POST", "/webhooks/desk", headers=headers, data=body)
+    await until(lambda: site.gateway.channels.statuses()[0].dead_letters)
+
+    front = await site.user("front", {"X-User": EVIL}, user_header="X-User")
+    model.script(Say("dear", usage=Usage(90_000, output=10)))
+    await front.chat(EVIL)
+    calls = [("lookup", {"k": EVIL}), ("lookup", EVIL), (EVIL, {}), ("broken", {})]
+    model.script(Say(EVIL, reasoning=EVIL, calls=calls), Say(f"**{EVIL}** ![x](https://far.example/a.png)"))
+    files = [attached(EVIL, "text/html", EVIL.encode()), attached("a.png", "image/png", b"\x89PNG")]
+    turn = await admin.chat(f"I like {EVIL}", attachments=files)
+    await admin.post("/api/feedback", {"trace_id": turn["trace_id"], "score": 0})
+    model.script(Fail(400, EVIL))
+    await admin.send(EVIL, turn["session_id"])
+    model.script(Say(calls=[("slow", {"k": EVIL})]))
+    await admin.begin(EVIL, turn["session_id"])
+    await until(lambda: site.gateway.journal.lookup("SELECT 1 FROM approvals"))
+    await site.assembly.insight.alerts.check()
+    site.turn = turn
+    return site
+
+
+def url_of(page, turn):
+    id = turn["trace_id" if "turns/" in page.path else "session_id"]
+    url = page.url.replace("{id:str}", id).replace("{name:str}", "rates" if "tools" in page.path else "books")
+    return url + {"users/one": f"?name={quote(f'front/{EVIL}')}", "knowledge": "?q=xss"}.get(page.path, "")
+
+
+def check_inert(html):
+    for tag, attributes in html.tags:
+        assert tag not in ("xss", "style", "iframe") and (tag != "script" or "src" in attributes)
+        assert not [name for name in attributes if name == "style" or name.startswith("on")]
+    assert all(re.match("/[^/]", url) for url in html.values("src") + html.values("href", "link"))
+    assert ">49" not in html.text
+
+
+async def test_hostile_text_stays_text_on_every_page(busy):
+    person, without = await visitor(busy.admin), set()
+    for page in PAGES:
+        reply = await person.get(url_of(page, busy.turn))
+        assert reply.status == 200, page.path
+        policy = reply.headers["Content-Security-Policy"]
+        assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy and "unsafe" not in policy
+        assert (reply.headers["Cache-Control"], reply.headers["Referrer-Policy"]) == ("no-store", "no-referrer")
+        check_inert(html := Html(reply.text))
+        without |= set() if EVIL in html.text else {page.path}
+    assert without <= {"usage", "account", "overview", "turns/{id:str}", "alerts", "models", "intent"}
+    for path in (
+        "turns?user=",
+        "replay?q=",
+        "audit?tool=",
+        "audit?trace_id=",
+        "memory?q=",
+        "users/one?name=",
+        "tools/",
+    ):
+        check_inert(Html((await person.get(f"/console/{path}{quote(EVIL)}")).text))
+
+
+async def test_every_link_leads_somewhere_and_every_form_to_a_route(busy):
+    person = await visitor(busy.admin)
+    routes = [
+        (method, re.sub(r"\{.*?\}", "[^/]*", path))
+        for route in ROUTES
+        for method in getattr(route, "http_methods", ())
+        for path in route.paths
+    ]
+    links, calls = set(), set()
+    for page in PAGES:
+        html = await person.page(url_of(page, busy.turn))
+        links |= {url.partition("#")[0] for url in html.values("href") + html.values("src") if url.startswith("/")}
+        calls |= {call.partition("?")[0] for call in html.values("data-api") if "/api/" in call}
+    for url in links:
+        async with person.open("GET", url, headers={"Cookie": person.cookies.output([], "", ";").strip()}) as response:
+            assert response.status == 200, url
+    assert len(links) > 60 and len(calls) > 25
+    for method, path in map(str.split, calls):
+        assert any(method == own and re.fullmatch(pattern, path) for own, pattern in routes), path
+
+
+async def test_each_role_opens_what_the_api_gives_it_and_is_offered_no_more(busy):
+    for role in ("user", "monitor", "auditor", "reader", "manager", "nothing"):
+        caller = await busy.user(role, role=role)
+        person, opened, offered = await visitor(caller), set(), set()
+        for page in PAGES:
+            subject = page.path.partition("/")[0]
+            expected = (await caller.get(ROUTE_OF.get(subject, f"/api/admin/{subject}"))).status
+            if expected == 200 and page.path.startswith("chat/"):
+                expected = 404  # It is someone else's session.
+            html = await person.page(url_of(page, busy.turn).removesuffix("?q=xss"), expected)
+            assert expected == 200 or EVIL not in html.text.replace(f"front/{EVIL}", "")
+            opened |= {subject} if expected == 200 else set()
+            offered |= set(re.findall(r"^/console/(?!static)(\w+)", "\n".join(html.values("href")), re.MULTILINE))
+        assert offered == opened, role
+        assert (await person.get("/")).headers["Location"].rpartition("/")[2] in opened
+        if role == "monitor":
+            assert EVIL not in (await person.page("channels")).text
+    refused = {entry["tool"] for entry in await busy.audit(user="user", ok="false")}
+    assert {"GET /console/overview", "GET /console/replay/turns/{id}"} <= refused
+
+
+async def test_reading_a_conversation_is_audited_and_its_attachments_are_private(busy):
+    caller = await busy.user("rita", role="reader")
+    reader, owner = await visitor(caller), await visitor(busy.admin)
+    for path in (
+        "replay?q=like",
+        f"replay/sessions/{busy.turn['session_id']}",
+        f"replay/turns/{busy.turn['trace_id']}",
+    ):
+        await reader.page(path)
+    read = [entry["tool"] for entry in await busy.audit(user="rita")]
+    assert read == ["turns.replay", "sessions.replay", "sessions.search", "sign_in"]
+    chat = await owner.page(f"chat/{busy.turn['session_id']}")
+    (file,), (image,) = ([url for url in chat.values(name) if "/attachments/" in url] for name in ("href", "src"))
+    reply = await owner.get(file)
+    assert (reply.text, reply.headers["Content-Type"]) == (EVIL, "application/octet-stream")
+    await reader.page(file, 404), await reader.page(image, 404), await owner.page(f"{file}9", 404)
+
+
+async def test_a_new_site_says_what_to_do_and_bad_addresses_say_why(start):
+    person = await visitor((await start(models=[])).admin)
+    for page in PAGES:
+        if page.menu is not None:
+            check_inert(await person.page(page.path))
+    assert "No model is configured" in (await person.page("chat")).text
+    for path, status, cause in (
+        ("nowhere/at/all", 404, "no page at this address"),
+        ("static/x/app.py", 404, "no such file"),
+        ("turns/nothing", 404, "no such trace"),
+        ("knowledge/nothing", 404, "nothing"),
+        ("turns?min_tokens=many", 400, "min_tokens"),
+        ("alerts?cursor=-1", 400, "whole number"),
+        ("audit?since=yesterday", 400, "since"),
+        ("cost?by=colour", 400, "colour"),
+        ("cost?since=2030-01-02&until=2030-01-01", 400, "ends before"),
+        ("cost?since=0001-01-01", 400, "366 days"),
+        ("cost?until=9999-12-31", 400, "too far"),
+        (f"replay?q={'a' * 501}", 400, "500 characters"),
+    ):
+        assert cause in (await person.page(path, status)).text
+
+
+async def test_cost_sets_a_period_against_the_one_before_and_shows_tokens_without_a_price(start, model):
+    prices = {"main": {"input": 1000, "output": 0}, "old": {"input": 100, "output": 0}, "own": None}
+    site = await start(models=[{"name": name, "url": model.url, "price": price} for name, price in prices.items()])
+    site.clock.skip_to_morning()
+    for day in ({"main": 1000, "old": 5000}, {"main": 3000, "own": 699}):
+        site.clock.skip(days=1)
+        for name, tokens in day.items():
+            model.script(Say("ok", usage=Usage(tokens, output=1)))
+            await site.admin.chat("hi", model=name)
+    person = await visitor(site.admin)
+    overview = await person.page("overview")
+    assert "Cost today $3.00 ↑ 100% $1.50 yesterday" in overview.text and "own 700 tokens" in overview.text
+    today = await person.page(next(url for url in overview.values("href") if url.startswith("/console/cost?")))
+    for row in ("Cost $3.00 ↑ 100% $1.50 before", "main ↑ 200% $3.00 $1.00", "own 700 tokens –", "old ↓ 100% – $0.50"):
+        assert row in today.text
+    behind = await person.page(next(url for url in today.values("href") if "model=main" in url))
+    assert "$3.00" in behind.text and "$1.00" not in behind.text and "700" not in behind.text
+
+
+async def test_long_lists_are_paged_without_loss(start):
+    site = await start(quota=UNLIMITED)
+    id = (await site.admin.chat("message 0"))["session_id"]
+    for number in range(1, 52):
+        await site.admin.chat(f"message {number}", id)
+    person = await visitor(site.admin)
+    for url in ("turns", "replay", f"replay/sessions/{id}"):
+        turns = []
+        while url:
+            html = await person.page(url)
+            turns += [link for link in html.values("href") if "/turns/" in link]
+            url = next((found["href"] for _, found in html.tags if found.get("rel") == "next"), None)
+        assert len(turns) == len(set(turns)) == 52
+    chat = await person.page(f"chat/{id}")
+    assert "message 22" in chat.text and "message 21" not in chat.text
+    assert "message 21" in (await person.page(next(url for url in chat.values("href") if "last=" in url))).text
+
+
+@pytest.mark.parametrize(("p95", "least"), [(0, 0), (7, 7), (100, 100), (110, 101), (1000, 991), (25_000, 24_001)])
+def test_the_link_behind_the_p95_includes_the_turns_that_were_rounded_up_to_it(p95, least):
+    assert least_rounded_to(p95) == least

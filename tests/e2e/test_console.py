@@ -1,0 +1,347 @@
+"""The console in Chromium. With CONSOLE_FROM_SOURCE=1 it runs on the checkout, and needs no built executable."""
+
+import asyncio
+import base64
+import os
+import re
+import shutil
+import sys
+
+import pytest
+import pytest_asyncio
+from playwright.async_api import async_playwright, expect
+
+from hermes_gw.console.table import PAGES
+from hermes_gw.core.messages import Usage
+from tests.e2e.gateway import Gateway, run
+from tests.fakes.model import Fail, FakeModel, Say
+
+# The module shares one gateway and one browser, and so one loop.
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+expect.set_options(timeout=20_000)
+
+FLAGS = (
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+)
+HOSTILE = "<img src=x onerror=alert(1)>"
+PIXEL = base64.b64decode("R0lGODlhAQABAIAAAAAAAP///ywAAAAAAQABAAACAUwAOw==")
+STEPS = [
+    {"name": "save", "tool": "write_file", "input": {"path": "plan.txt", "text": "x"}},
+    {"name": "sum", "prompt": "Sum"},
+]
+
+
+@pytest.fixture(scope="module")
+def program(request):
+    from_source = os.environ.get("CONSOLE_FROM_SOURCE")
+    return [sys.executable, "-m", "hermes_gw"] if from_source else [request.getfixturevalue("executable")]
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def model():
+    async with FakeModel() as model:
+        yield model
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def gateway(program, model, tmp_path_factory):
+    served = {"url": model.url, "context_window": 16_000}
+    config = {
+        "models": [{"name": "main", "price": {"input": 10, "output": 0}} | served, {"name": "own"} | served],
+        "agents": [{"name": "default"}, {"name": "poet", "prompt": "You rhyme."}],
+        "roles": {"admin": {"tools": {"list_files": "ask"}}},
+        "custom_tools": [{"name": "report", "type": "workflow", "description": "Reports.", "steps": STEPS}],
+        "quota": {"per_user": {"max_active_sessions": None, "max_requests_per_minute": None}},
+        "intent": {"ask_model": False},
+        "memory": {"summaries": False},
+        "sandbox": {"pool": 0},
+    }
+    gateway = Gateway([*program, "serve"], tmp_path_factory.mktemp("console"), config=config)
+    try:
+        yield await gateway.start()
+    finally:
+        await gateway.close()
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def browser():
+    """None without Chromium, so that `needs` can say what that means."""
+    if path := shutil.which("chromium"):
+        async with async_playwright() as playwright:
+            yield await playwright.chromium.launch(executable_path=path, args=FLAGS)
+    else:
+        yield None
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def visitor(needs, browser, gateway):
+    """An error in the browser's console, a breach of the policy or a request to another host fails the test.
+
+    Chromium logs each refused request as an error, so a test lists the statuses that it provokes in `refusals`.
+    """
+    needs("chromium")
+    context = await browser.new_context(base_url=gateway.url, timezone_id="Asia/Tokyo", locale="en-GB")
+    await context.add_init_script("addEventListener('securitypolicyviolation', (e) => console.error(e.blockedURI))")
+    page, faults, requests = await context.new_page(), [], []
+    page.refusals = []
+    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+    page.on("pageerror", lambda error: faults.append(str(error)))
+    context.on("request", lambda request: requests.append(request.url))
+    yield page
+    await context.close()
+    assert [
+        int(found[1]) if (found := re.search(r"status of (\d+)", fault)) else fault for fault in faults
+    ] == page.refusals
+    assert [url for url in requests if not url.startswith(f"{gateway.url}/")] == []
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def page(visitor, gateway):
+    await visitor.goto("/")
+    await visitor.get_by_label("Key").fill(gateway.key)
+    await visitor.keyboard.press("Enter")
+    await visitor.wait_for_url("**/console/overview")
+    return visitor
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+async def follow(page, name):
+    async with page.expect_navigation():
+        await page.get_by_role("link", name=name).first.click()
+
+
+async def say(page, text):
+    await page.get_by_label("Message", exact=True).fill(text)
+    await page.keyboard.press("Enter")
+
+
+async def answered(page, text):
+    """By the server's rendering, which takes the stream's place."""
+    await expect(page.locator("#thread .reply").last).to_contain_text(text)
+    await expect(button(page, "Stop")).to_be_hidden()
+
+
+async def test_a_link_signs_in_once(visitor, gateway, program):
+    assert "sign-in#" not in gateway.output
+    printed = await run(*program, "console", "--data-dir", gateway.data_dir, env=gateway.environment)
+    link = re.search(r"http\S+", printed)[0]
+    await visitor.goto(link)
+    await expect(visitor.get_by_role("heading", name="Overview")).to_be_visible()
+    assert "hermes" not in await visitor.evaluate("document.cookie")
+    await button(visitor, "Sign out").click()
+    await expect(visitor.get_by_label("Key")).to_be_visible()
+    visitor.refusals = [401]
+    await visitor.goto(link)
+    await expect(visitor.get_by_role("alert")).to_contain_text("used already")
+
+
+async def test_an_answer_streams_and_its_text_stays_text(page, model, gateway):
+    await follow(page, "Chat")
+    await page.get_by_label("Agent").select_option("poet")
+    more, rest = asyncio.Event(), f"{HOSTILE} ![a](http://127.0.0.1:9/a.png) [b](javascript:alert(1)) End."
+    model.script(Say(["**First** part.\n\n", rest], pause=more))
+    await say(page, HOSTILE)
+    await expect(page.locator("#live strong")).to_have_text("First")
+    await expect(page.locator("#live")).not_to_contain_text("End.")
+    more.set()
+    await answered(page, f"{HOSTILE} [image: a] b End.")
+    assert model.requests[-1]["messages"][0]["content"].startswith("You rhyme.")
+    await expect(page.locator("#recent [aria-current]")).to_contain_text(HOSTILE)
+    await expect(page.locator("#thread img, #thread [href^=javascript], #live *")).to_have_count(0)
+
+    await button(page, "Bad answer").click()
+    await expect(button(page, "Bad answer")).to_have_attribute("aria-pressed", "true")
+    assert (await gateway.call("GET", "/api/admin/traces"))["items"][0]["score"] == 0
+    await say(page, "/help")
+    await expect(page.locator("#live code").first).to_have_text("/new")
+    await say(page, "/undo")
+    await expect(page.locator("#thread .exchange")).to_have_count(0)
+
+
+async def test_stopping_failing_and_being_refused(page, model):
+    await follow(page, "Chat")
+    model.script(Say(["Once upon", " a time"], pause=asyncio.Event()), Fail(400, "no such thing"))
+    await say(page, "A story")
+    await expect(page.locator("#live")).to_contain_text("Once upon")
+    await button(page, "Stop").click()
+    await answered(page, "Once upon")
+    await say(page, "Another")
+    await answered(page, "no such thing")
+    page.refusals = [413]
+    await say(page, long := "word " * 20_000 + "end")
+    await expect(page.get_by_role("alert")).to_contain_text("Send a shorter one")
+    await expect(page.get_by_label("Message", exact=True)).to_have_value(long)
+
+
+async def test_attachments_reach_the_tools_and_their_files_come_back(page, model):
+    await follow(page, "Chat")
+    table = {"name": "销售 #1.csv", "mimeType": "text/csv", "buffer": b"a,b\n1,2\n"}
+    image = {"name": "a.gif", "mimeType": "image/gif", "buffer": PIXEL}
+    await page.locator("#picker").set_input_files([table, image])
+    summed = asyncio.Event()
+    model.script(
+        Say(calls=[("read_file", {"path": table["name"]}), ("report", {})]), Say("3", wait=summed), Say("Done.")
+    )
+    await say(page, "Add these")
+    await expect(page.locator("#live .line", has_text="save")).to_contain_text("finished")
+    await expect(page.locator("#live .line", has_text="sum")).to_contain_text("running")
+    summed.set()
+    await answered(page, "Done.")
+    assert "1,2" in next(said["content"] for said in model.requests[-1]["messages"] if said["role"] == "tool")
+    await expect(page.get_by_alt_text("An attached image")).to_have_js_property("naturalWidth", 1)
+    async with page.expect_download() as download:
+        await page.get_by_role("link", name="plan.txt").click()
+    assert (await (await download.value).path()).read_text() == "x"
+
+    page.refusals = [413, 400]
+    for name, data in (("big.csv", b"1,2\n" * 50_000), ("excel.csv", "名,数\n".encode("gbk"))):
+        await page.locator("#picker").set_input_files([table | {"name": name, "buffer": data}, image])
+        model.script(Say(f"I have {name}."))
+        await say(page, "And this")
+        await answered(page, f"I have {name}.")
+        text, picture = model.requests[-1]["messages"][-1]["content"]
+        assert f"workspace: {name}]" in text["text"] and picture["type"] == "image_url"
+
+
+async def test_an_approval_is_asked_live_and_again_after_a_reload(page, model):
+    await follow(page, "Chat")
+    model.script(Say(calls=[("list_files", {})]), Say("Not allowed."), Say(calls=[("list_files", {})]), Say("Listed."))
+    await say(page, "List")
+    await button(page, "Deny").click()
+    await answered(page, "Not allowed.")
+    await say(page, "Please")
+    await expect(button(page, "Approve")).to_be_visible()
+    await page.reload()
+    await button(page, "Approve").click()
+    await answered(page, "Listed.")
+    await expect(page.locator("#thread .fold .badge")).to_have_text(["failed", "ok"])
+
+
+async def test_rollback_fork_rename_and_delete(page, model, gateway):
+    model.script(Say("One."), Say("Two."))
+    id = (await gateway.chat("first"))["session_id"]
+    await gateway.chat("second", session_id=id)
+    await page.goto(f"/console/chat/{id}")
+    await follow(page, "Versions")
+    await button(page.get_by_role("row").filter(has_text="first"), "Roll back").click()
+    await expect(page.locator("#thread .prose")).to_have_text(["One."])
+    await follow(page, "Versions")
+    await button(page.get_by_role("row").filter(has_text="second"), "Fork").click()
+    await expect(page.locator("#thread .prose")).to_have_text(["One.", "Two."])
+    assert id not in page.url and len((await gateway.call("GET", f"/api/sessions/{id}"))["messages"]) == 2
+
+    await page.get_by_label("More").click()
+    await page.get_by_label("Topic").fill("A fork")
+    async with page.expect_navigation():
+        await page.keyboard.press("Enter")
+    await page.get_by_label("More").click()
+    await button(page, "Delete").click()
+    async with page.expect_navigation():
+        await button(page.get_by_role("dialog"), "Delete").click()
+    await expect(page.locator("#recent")).not_to_contain_text("A fork")
+    await page.goto("/console/sessions?deleted=1")
+    await button(page, "Restore").click()
+    await expect(page.get_by_role("heading", name="A fork")).to_be_visible()
+
+
+async def test_from_the_overview_to_a_slow_turn_its_prompt_and_a_rerun(page, model, gateway):
+    await gateway.call("POST", "/api/memory", {"text": "My favourite colour is teal."}, status=201)
+    write = Say(calls=[("write_file", {"path": "c.txt", "text": "teal"})], reasoning="Note it down.")
+    model.script(write, Say("It is red.", wait=1.5))
+    turn = await gateway.chat("What is my favourite colour?")
+    sent = model.bodies[-1].decode()
+    await page.reload()
+    await follow(page, "p95 of a turn")
+    time = page.locator(f"a[href$='{turn['trace_id']}'] time")
+    assert f"{(int((await time.get_attribute('datetime'))[11:13]) + 9) % 24}:" in await time.inner_text()
+    await time.click()
+    await expect(page.get_by_text("Longest:")).to_contain_text("model main")
+    whole, slow = [await page.locator(f".span.{kind} rect").last.bounding_box() for kind in ("turn", "model")]
+    assert whole["width"] / 2 < slow["width"] <= whole["width"] and slow["x"] >= whole["x"]
+
+    await follow(page, "Replay this turn")
+    await expect(page.locator(".story")).to_contain_text(
+        re.compile("is teal.*Note it down.*write_file.*It is red", re.S)
+    )
+    assert await page.locator("#exact pre").text_content() == sent
+    model.script(write, Say("It is **teal**."))
+    await page.get_by_label("Instructions").fill("Look closely.")
+    await page.get_by_label("Model").select_option("own")
+    await button(page, "Re-run").click()
+    await expect(page.locator("#comparison .prose")).to_have_text(["It is red.", "It is teal."])
+    await expect(page.locator("#comparison section").last).to_contain_text(re.compile("own.*write_file", re.S))
+    assert model.requests[-1]["messages"][0]["content"] == "Look closely."
+
+
+async def test_from_the_overview_to_the_bill_and_its_file(page, model, gateway):
+    model.script(Say("ok", usage=Usage(500_000, output=1)), Say("ok", usage=Usage(7, output=1)))
+    await gateway.chat("dear", agent="poet"), await gateway.chat("free", model="own")
+    await follow(page, "Cost today")
+    await expect(page.locator("#split tr", has_text="own")).to_contain_text("tokens")
+    await page.get_by_role("link", name="Agent", exact=True).click()
+    await expect(page.locator("#split tbody tr").first).to_contain_text(re.compile(r"poet\s+\$5\.0"))
+    async with page.expect_download() as download:
+        await page.get_by_role("link", name="Export CSV").click()
+    assert re.search(r"^poet,.*,5(\.0\d*)?,", (await (await download.value).path()).read_text(), re.MULTILINE)
+    await follow(page, "A costly turn")
+    await expect(page.locator(".tiles")).to_contain_text("$5.00")
+
+
+async def test_an_admin_s_forms(page, gateway):
+    await follow(page, "Users and keys")
+    await page.get_by_label("For the user").fill("ann")
+    await button(page, "Make a key").click()
+    await expect(page.locator("#secret")).to_contain_text("hgw_")
+    key = await page.locator("#secret").inner_text()
+    await follow(page, re.compile("^ann$"))
+    assert key not in await page.content()
+    await page.get_by_label("monitor", exact=True).check()
+    await button(page, "Save").click()
+    await expect(page.get_by_role("status")).to_have_text("The roles are set.")
+    assert sorted((await gateway.call("GET", "/api/admin/users"))["items"][1]["roles"]) == ["monitor", "user"]
+
+    for version in ("1.0.0", "1.1.0"):
+        tool = {"name": "notes", "version": version, "type": "workflow", "steps": STEPS}
+        await gateway.call("POST", "/api/admin/tools", tool, status=201)
+    await page.goto("/console/tools/notes")
+    for label, typed, shown in (("To a percentage", "20", "percent: 20%"), ("To these users", "Ann, bob", "ann, bob")):
+        await page.get_by_label(label).fill(typed)
+        async with page.expect_navigation():
+            await page.keyboard.press("Enter")
+        await expect(page.get_by_role("table")).to_contain_text(shown)
+    await follow(page, "Intent")
+    await page.get_by_label("Try a message").fill("Translate this into Japanese: good morning")
+    await page.keyboard.press("Enter")
+    await expect(page.locator("#guess")).to_contain_text("translation")
+
+    page.refusals = [400]
+    await follow(page, "Schedules")
+    await page.get_by_label("Message").fill("Stand-up")
+    await page.get_by_label("When").fill("some day")
+    await page.keyboard.press("Enter")
+    await expect(page.get_by_role("alert")).to_contain_text("in 20m")
+    await page.get_by_label("When").fill("0 9 * * 1")
+    await page.keyboard.press("Enter")
+    await expect(page.get_by_role("table")).to_contain_text("Asia/Tokyo")
+
+
+async def test_on_a_phone_and_by_keyboard(page):
+    await page.keyboard.press("Tab")
+    await page.keyboard.press("Enter")
+    await expect(page.locator("main")).to_be_focused()
+    await button(page, "Light or dark").click()
+    await page.set_viewport_size({"width": 360, "height": 740})
+    for each in (each for each in PAGES if each.menu is not None):
+        await button(page, "Menu").click()
+        async with page.expect_navigation():
+            await page.locator("#menu").get_by_role("link", name=each.title).click()
+        assert await page.evaluate("document.documentElement.scrollWidth") == 360, each.path
+    await expect(page.locator("html")).to_have_css("color-scheme", "dark")
