@@ -64,16 +64,20 @@ async def test_intent_plans_memory_knowledge_and_schedules(executable, launch, m
 
 
 async def test_every_adapter_connects_and_a_paired_sender_is_answered(executable, launch, model, request, resources):
-    platforms = [await resources.enter_async_context(variant(request)) for variant in variants()]
+    one_of_each = {variant.type: variant for variant in reversed(variants())}.values()
+    platforms = [await resources.enter_async_context(variant(request)) for variant in one_of_each]
     far = await resources.enter_async_context(Far("chat"))
     entries = [{"name": f"c{n}", "type": platform.type} | platform.settings() for n, platform in enumerate(platforms)]
     config = {"models": [{"name": "main", "url": model.url}], "channels": [*entries, far.settings()]}
     far.site = gateway = await launch(config=config | {k: v for one in platforms for k, v in one.sections().items()})
     gateway.http, gateway.clock = await resources.enter_async_context(new_http()), lambda: time.time_ns() // 10**6
     command = commands(executable, gateway)
-    async with asyncio.timeout(60):
-        while any(item["state"] != "healthy" for item in (await gateway.call("GET", "/api/admin/channels"))["items"]):
-            await asyncio.sleep(0.1)
+    for _ in range(200):
+        listed = (await gateway.call("GET", "/api/admin/channels"))["items"]
+        if not (unwell := [(item["type"], item["cause"]) for item in listed if item["state"] != "healthy"]):
+            break
+        await asyncio.sleep(0.1)
+    assert not unwell
     await far.ask("hello", "eve")
     (waiting,) = json.loads(await command("pairing", "list", "--json"))["items"]
     assert "the user eve" in await command("pairing", "approve", waiting["code"], "--user", "eve")

@@ -75,6 +75,6 @@ class Health:
     def state(self) -> State:
         if self.halted or self._sends_broken or max(self.failed_checks, self.failed_listens) >= _UNHEALTHY_AFTER:
             return "unhealthy"
-        slow = (self.latency or 0) > _SLOW_SECONDS
+        slow = len(self.latencies) >= _UNHEALTHY_AFTER and (self.latency or 0) > _SLOW_SECONDS
         failing = self.failed_checks or self.failed_listens or self.failed_sends
         return "degraded" if slow or failing or not self.checked else "healthy"
