@@ -336,3 +336,39 @@ async def test_a_role_that_may_not_use_remember_states_no_wish_either(start):
     alice = await (await start(roles={"user": {"tools": {"remember": "deny"}}})).user("alice")
     await alice.chat("Remember that I like tea")
     assert (await alice.get("/api/memory")).ok["items"] == []
+
+
+@pytest.mark.parametrize(
+    ("essentials", "preference"),
+    [
+        (
+            ("My name is Ann", "I am allergic to peanuts", "Always answer in French", "I live in Oslo"),
+            "I prefer option",
+        ),
+        (("我叫王伟", "我对花生过敏", "我不吃猪肉", "请用中文回答"), "我偏好方案"),
+    ],
+)
+async def test_preferences_push_nothing_weightier_out_of_the_profile(start, model, essentials, preference):
+    alice = await (await start(quota=UNLIMITED)).user("alice")
+    for text in (*essentials, *(f"{preference}{n}" for n in range(10)), *(f"Server s{n} is up" for n in range(6))):
+        await keep(alice, text)
+    await alice.chat("Suggest a snack")
+    assert all(text in background(model) for text in (*essentials, f"{preference}9"))
+    assert background(model).count("About the user") == 10
+
+
+async def test_a_wish_that_the_model_also_keeps_is_one_fact(start, model):
+    alice = await (await start(agents=TOOLS)).user("alice")
+    for wish, told in (("Remember that I use vim", "The user uses vim"), ("请记住我养了一只猫", "用户养了一只猫")):
+        model.script(Say(calls=[("remember", {"text": told})]))
+        await alice.chat(wish)
+    assert await kept(alice) == ["我养了一只猫", "I use vim"]
+
+
+async def test_a_scheduled_prompt_states_no_wish(site, alice, model):
+    prompt = "Don't forget that the dentist is at 3pm today"
+    (await alice.post("/api/schedules", {"prompt": prompt, "when": "in 1h"})).ok  # noqa: B018
+    await site.pass_time(hours=1)
+    await model.called()
+    await site.idle()
+    assert prompt in str(model.requests[0]) and await kept(alice) == []

@@ -112,3 +112,42 @@ async def test_the_operator_reaches_a_users_memory_and_is_audited(site, alice, c
     audit = await site.audit()
     assert {"memory.add", "memory.list", "memory.delete"} <= {item["tool"] for item in audit}
     assert "quokka" not in json.dumps(audit)
+
+
+async def test_a_restricted_file_lies_in_no_wider_collection(site, alice, command, tmp_path):  # noqa: F811
+    for name in ("payroll/2026/s.md", "hb/a.md", "hb/secret/b.md", "wiki/c.md", "wiki/机密/d.md"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("A quokka.")
+
+    async def add(path, *options):
+        return await command("knowledge", "add", tmp_path / path, *options)
+
+    assert (await add("payroll", "--role", "admin")).status == 0
+    (tmp_path / "payroll/2026/new.md").write_text("Another quokka.")
+    assert "1 unchanged" in (await add("payroll/2026/s.md")).out and "1 added" in (await add("payroll/2026")).out
+    assert await sources(site.admin, "quokka") == ["payroll/2026/new.md", "payroll/2026/s.md"]
+    assert "collection payroll holds" in (await add("payroll/2026", "--collection", "open")).failed(2)
+    assert (await add("hb")).status == (await add("wiki/机密", "--role", "admin")).status == 0
+    for options in ((), ("--collection", "secret")):
+        assert "which everyone may read" in (await add("hb/secret", "--role", "admin", *options)).failed(2)
+    assert "collection 机密 holds" in (await add("wiki")).failed(2)
+    assert (await add("hb/secret", "--collection", "copy")).status == 0
+    assert "also lies in the collection hb" in (await command("knowledge", "grant", "copy", "--role", "admin")).failed(
+        2
+    )
+    names = [item["name"] for item in (await command("knowledge", "list", "--json")).items]
+    assert names == ["copy", "hb", "payroll", "机密"]
+    assert await sources(alice, "quokka") == ["hb/a.md", "hb/secret/b.md", "secret/b.md"]
+
+
+async def test_an_emptied_file_is_removed(site, alice, command, tmp_path):  # noqa: F811
+    emptied = {"a.md": "", "b.txt": " \n", "c.html": "<html><body></body></html>"}
+    (folder := tmp_path / "docs").mkdir()
+    for name in emptied:
+        (folder / name).write_text("A quokka.")
+    assert "3 added" in (await command("knowledge", "add", folder)).out
+    for name, text in emptied.items():
+        (folder / name).write_text(text)
+    for count in ("3 removed", "3 skipped"):
+        ran = await command("knowledge", "add", folder)
+        assert ran.status == 0 and count in ran.out and await sources(alice, "quokka") == []

@@ -7,7 +7,7 @@ import pytest
 from tests.fakes.model import Fail, Say
 from tests.fakes.summaries import is_summary, with_summaries
 from tests.harness import UNLIMITED
-from tests.memory.kit import background, kept, prompt, reading
+from tests.memory.kit import TOOLS, background, keep, kept, prompt, reading
 
 
 @pytest.fixture
@@ -126,4 +126,45 @@ async def test_no_summary_brings_back_what_was_forgotten(site, alice, model):
     await alice.chat("The code of dock is 9.")
     await alice.request("DELETE", "/api/memory?all=true")
     await idle(site)
+    assert await kept(alice) == []
+
+
+@pytest.mark.parametrize("summarised_first", [True, False])
+@pytest.mark.parametrize("way", ["background", "tool", "said", "said in Chinese"])
+async def test_a_deleted_fact_returns_through_no_session_that_knew_it(site, alice, model, way, summarised_first):
+    await site.reload(agents=TOOLS, intent=reading())
+    await alice.chat("The code of barn is 8.")
+    fact = await keep(alice, "我的储物柜密码是芝麻开门" if way == "said in Chinese" else "My locker opens with ZEBRA77")
+    for number in range(0 if way == "background" else 6):
+        await keep(alice, f"Filler {number}")
+    if way == "tool":
+        model.script(Say(calls=[("recall", {"query": "locker"})]))
+    answers = {"said": "It is zebra77.", "said in Chinese": "用户的储物柜密码为芝麻开门"}
+    model.script(Say(answers.get(way, "The code of it is 77.")))
+    session = (await alice.chat("Tell me"))["session_id"]
+    assert ("ZEBRA77" in background(model)) == (way == "background")
+    if summarised_first:
+        told = {"said": "They use ZEBRA77.", "said in Chinese": "储物柜的密码：芝麻开门"}.get(way, "It ends in 77.")
+        model.default = with_summaries(summary=lambda request: Say("barn" if "barn" in str(request) else told))
+        await idle(site)
+        assert told in await kept(alice)
+        model.default = with_summaries()
+    (await alice.request("DELETE", f"/api/memory/{fact}")).ok  # noqa: B018
+    await idle(site)
+    left = [item for item in (await alice.get("/api/memory")).ok["items"] if item["kind"] == "summary"]
+    assert ["barn" in item["text"] for item in left] == [True]
+    await alice.chat("The code of dock is 9.", session)
+    await idle(site)
+    assert "dock" in str(summaries(model)[-1]) and "Tell me" not in str(summaries(model)[-1])
+    assert not (await site.gateway.verify()).problems
+
+
+async def test_forgetting_follows_a_fact_from_summary_to_summary(site, alice, model):
+    await alice.chat("The code of gate is 7.")
+    await idle(site)
+    model.script(Say("The code of it is 7."))
+    await alice.chat("Again?")
+    await idle(site)
+    assert len(await kept(alice)) == 2
+    await alice.request("DELETE", f"/api/memory/{await keep(alice, 'The gate: 7')}")
     assert await kept(alice) == []

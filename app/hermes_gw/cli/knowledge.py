@@ -7,7 +7,7 @@ import re
 import sys
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import rich_click as click
 
@@ -44,42 +44,100 @@ def _lies_in(document: dict[str, Any], folders: list[Path]) -> bool:
     return any(Path(document["path"]).is_relative_to(_named(folder)) for folder in folders)
 
 
-def _collections(client: Admin) -> dict[str, dict[str, Any]]:
-    return {item["name"]: item for item in client.items(_route())}
+def _root_of(document: dict[str, Any]) -> Path:
+    """The file or folder that was added: a document's source is its path from there on."""
+    path, source = Path(document["path"]), Path(document["source"]).parts
+    return Path(*path.parts[: len(path.parts) - len(source) + 1]) if path.parts[-len(source) :] == source else path
+
+
+class _Readers(NamedTuple):
+    roles: frozenset[str] = frozenset()
+    groups: frozenset[str] = frozenset()
+
+    def __str__(self) -> str:
+        roles = f"the roles {cell(sorted(self.roles))}" if self.roles else "everyone"
+        return f"{roles} and the groups {cell(sorted(self.groups))}" if self.groups else roles
+
+    def exceed(self, other: "_Readers") -> bool:
+        more_roles = bool(other.roles) and not (self.roles and self.roles <= other.roles)
+        return more_roles or not self.groups <= other.groups
+
+
+class _Holdings:
+    """Which collection holds which paths. A file has one set of readers, or the narrower one would mean nothing."""
+
+    def __init__(self, client: Admin) -> None:
+        found = client.items(_route())
+        self.readers = {item["name"]: _Readers(frozenset(item["roles"]), frozenset(item["groups"])) for item in found}
+        self.documents = {name: client.items(_route(name, "documents")) for name in self.readers}
+        self._roots = {(_root_of(document), name) for name, some in self.documents.items() for document in some}
+
+    def place(self, path: Path, collection: str | None, asked: _Readers) -> tuple[str, Path]:
+        """The path's collection, and the folder from whose name on readers see it. Raises BadInput."""
+        named = Path(_named(path))
+        above = sorted((root, name) for root, name in self._roots if named.is_relative_to(root))
+        folder = re.sub(r"[^\w.-]+", "-", (path if path.is_dir() else path.parent).name).strip(".-")[:100]
+        target = collection or (above[-1][1] if above else folder or "documents")
+        old = self.readers.get(target, _Readers())
+        new = _Readers(asked.roles or old.roles, asked.groups or old.groups)
+        for root, name in sorted(self._roots):
+            overlaps = named.is_relative_to(root) or root.is_relative_to(named)
+            if overlaps and self.readers[name] != new and not (name == target and root.is_relative_to(named)):
+                raise BadInput(
+                    f"The collection {name} holds {root}, which {self.readers[name]} may read, and this would add "
+                    f"{named} for {new}. A file has one set of readers: keep such folders apart, and run "
+                    "`knowledge add` again on the one that files have left. `knowledge grant` changes a collection."
+                )
+        root = next((root for root, name in above if name == target), named)
+        self._roots.add((root, target))
+        self.readers.setdefault(target, new)
+        return target, Path(*path.parts[: len(root.parts)])
+
+    def check_grant(self, collection: str, new: _Readers) -> None:
+        own = {document["path"] for document in self.documents[collection]}
+        for name, documents in self.documents.items():
+            shared = own.intersection(document["path"] for document in documents)
+            if name != collection and shared and self.readers[name].exceed(new):
+                raise BadInput(
+                    f"{min(shared)} also lies in the collection {name}, which {self.readers[name]} may read. "
+                    "Take it out of there first, with `knowledge remove`."
+                )
 
 
 class _Import:
-    """Brings one collection into line with some files and folders."""
+    """Brings one collection into line with some files and folders, each given with the top of its source."""
 
-    def __init__(self, client: Admin, collection: str, roots: list[Path], counts: Counter[str]) -> None:
+    def __init__(self, client: Admin, collection: str, tops: dict[Path, Path], counts: Counter[str]) -> None:
         self._client = client
         self._collection = collection
-        self._roots = roots
+        self._tops = tops
+        self._roots = list(tops)
         self._counts = counts
         self._unreadable: list[Path] = []
 
-    def run(self, roles: tuple[str, ...], groups: tuple[str, ...]) -> None:
-        client, documents = self._client, _route(self._collection, "documents")
-        old = _collections(client).get(self._collection)
-        known = {item["path"]: item for item in client.items(documents)} if old else {}
-        asked = {"roles": sorted(set(roles)) or None, "groups": sorted({g.removeprefix("#") for g in groups}) or None}
-        regrants = old and any(names and names != old[key] for key, names in asked.items())
+    def run(self, holdings: _Holdings, readers: _Readers) -> None:
+        client, old = self._client, holdings.readers[self._collection]
+        known = {item["path"]: item for item in holdings.documents.get(self._collection, ())}
+        asked = {key: sorted(names) or None for key, names in readers._asdict().items()}
+        regrants = any(names and names != before for names, before in zip(readers, old, strict=True))
         if regrants and not all(_lies_in(document, self._roots) for document in known.values()):
             raise BadInput(
                 f"The collection {self._collection} holds other documents too, and this would change who may read "
                 "them. Name another --collection, or use `knowledge grant`."
             )
         now = client.call("PUT", _route(self._collection), asked)
-        readers = f"the roles {cell(now['roles'])}" if now["roles"] else "everyone"
+        readers = _Readers(frozenset(now["roles"]), frozenset(now["groups"]))
         click.echo(f"Collection {self._collection}, which {readers} may read:", err=True)
         files = self._files()
         for number, (path, source) in enumerate(files.items(), 1):
-            document = known.pop(_named(path), None)
-            self._send(path, source, document["digest"] if document else None, f"[{number}/{len(files)}]")
+            self._send(path, source, known.pop(_named(path), None), f"[{number}/{len(files)}]")
         for document in known.values():
             if _lies_in(document, self._roots) and not _lies_in(document, self._unreadable):
-                client.call("DELETE", _route(self._collection, "documents", document["id"]))
-                self._tell("removed", "removed", document["source"])
+                self._remove(document)
+
+    def _remove(self, document: dict[str, Any]) -> None:
+        self._client.call("DELETE", _route(self._collection, "documents", document["id"]))
+        self._tell("removed", "removed", document["source"])
 
     def _tell(self, count: str, *words: str) -> None:
         self._counts[count] += 1
@@ -94,21 +152,21 @@ class _Import:
         """Each with the name that readers see, which does not tell where the folder lies."""
         from hermes_gw.memory.documents import ENDINGS
 
-        files = {root: _named(Path(root.name)) for root in self._roots if not root.is_dir()}
+        files = {root: _named(root.relative_to(top.parent)) for root, top in self._tops.items() if not root.is_dir()}
         for root in filter(Path.is_dir, self._roots):
             for folder, folders, names in os.walk(root, onerror=self._cannot_list):
                 folders[:] = sorted(name for name in folders if not name.startswith("."))
                 for path in (Path(folder, name) for name in sorted(names) if not name.startswith((".", "~$"))):
                     if path.suffix.lower() in ENDINGS and not path.is_symlink():
-                        files[path] = _named(path.relative_to(root.parent))
+                        files[path] = _named(path.relative_to(self._tops[root].parent))
                     elif path not in files:
                         self._counts["skipped"] += 1
         return files
 
-    def _send(self, path: Path, source: str, known_digest: str | None, progress: str) -> None:
+    def _send(self, path: Path, source: str, known: dict[str, Any] | None, progress: str) -> None:
         import asyncio
 
-        from hermes_gw.memory.documents import MAX_BYTES, read_sections
+        from hermes_gw.memory.documents import MAX_BYTES, NoText, read_sections
 
         try:
             path.stat()
@@ -116,13 +174,20 @@ class _Import:
                 raise BadInput("It is not a regular file.")
             with path.open("rb") as file:
                 data = file.read(MAX_BYTES + 1)
-            if (digest := hashlib.sha256(data).hexdigest()) == known_digest:
+            digest = hashlib.sha256(data).hexdigest()
+            if known and digest == known["digest"]:
                 self._counts["unchanged"] += 1
                 return
             sections = [section._asdict() for section in asyncio.run(read_sections(path.name, "", data))]
+        except NoText as error:
+            if known:
+                self._remove(known)
+            else:
+                self._tell("skipped", progress, f"{source}: {error.message}")
+            return
         except (OSError, BadInput) as error:
             cause = f"{error.strerror}." if isinstance(error, OSError) else error.message
-            self._tell("failed", progress, f"{source}: {cause}", "Its earlier text stays." if known_digest else "")
+            self._tell("failed", progress, f"{source}: {cause}", "Its earlier text stays." if known else "")
             return
         body = {"path": _named(path), "source": source, "digest": digest, "sections": sections}
         try:
@@ -134,7 +199,7 @@ class _Import:
             cause = error.message if isinstance(error, GatewayError) else "Its text is larger than server.max_body."
             self._tell("failed", progress, f"{source}: {cause}")
         else:
-            done = "added" if known_digest is None else "updated"
+            done = "added" if known is None else "updated"
             self._tell(done, progress, done, source)
 
 
@@ -145,7 +210,7 @@ def knowledge() -> None:
 
 @knowledge.command()
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
-@click.option("--collection", metavar="NAME", help="Default: the name of the folder.")
+@click.option("--collection", metavar="NAME", help="Default: the one that holds the path, else the folder's name.")
 @_roles
 @_groups
 @json_flag
@@ -159,14 +224,16 @@ def add(
     as_json: bool,
 ) -> None:
     """Add files and folders of Markdown, text, HTML, PDF and DOCX. Run it again to take up what has changed."""
-    roots: dict[str, list[Path]] = {}
-    for path in map(Path.resolve, paths):
-        folder = re.sub(r"[^\w.-]+", "-", (path if path.is_dir() else path.parent).name).strip(".-")[:100]
-        roots.setdefault(collection or folder or "documents", []).append(path)
+    readers = _Readers(frozenset(roles), frozenset(group.removeprefix("#") for group in groups))
+    tops: dict[str, dict[Path, Path]] = {}
     counts = Counter(dict.fromkeys(("added", "updated", "unchanged", "removed", "skipped", "failed"), 0))
     with admin(place, creates=True) as client:
-        for name, some in roots.items():
-            _Import(client, name, some, counts).run(roles, groups)
+        holdings = _Holdings(client)
+        for path in sorted(map(Path.resolve, paths)):  # A folder comes before what lies in it.
+            name, top = holdings.place(path, collection, readers)
+            tops.setdefault(name, {})[path] = top
+        for name, some in tops.items():
+            _Import(client, name, some, counts).run(holdings, readers)
     if as_json:
         print_json(counts)
     else:
@@ -223,6 +290,11 @@ def grant(
     asked = {"roles": roles or (() if everyone else None), "groups": groups or (() if no_groups else None)}
     with admin(place) as client:
         client.call("GET", _route(collection, "documents"), limit=1)  # A misspelt name must not make a new collection.
+        holdings = _Holdings(client)
+        given = {
+            key: frozenset(n.removeprefix("#") for n in names) for key, names in asked.items() if names is not None
+        }
+        holdings.check_grant(collection, holdings.readers[collection]._replace(**given))
         print_listing([client.call("PUT", _route(collection), asked)], _COLLECTIONS, False, "")
 
 

@@ -81,8 +81,8 @@ async def recall(
     owner, personal = session.created.user, job.identity.personal and job.identity.may(MEMORY)
     # A resumed turn, or one that brings only the results of a client's tools, has done this for its message.
     is_new = job.turn.answer is None and asked.id not in session.recalled
-    # A call beside a session is a front end's own, such as for a title, and only quotes the user.
-    quotes = session.created.kind == "call" and session.created.parent
+    # A call beside a session is a front end's own, such as for a title, and only quotes the user. So does a job.
+    quotes = (session.created.kind == "call" and session.created.parent) or job.turn.accepted.schedule
     stated = wishes(asked.words) if personal and is_new and not quotes and asked in job.turn.input.messages[-1:] else ()
     if stated and not toolbox.allows(job.identity, job.session, "remember", {"text": stated[0]}):
         stated = ()

@@ -1,6 +1,7 @@
 """What memory needs of sessions and models, and what the API, the tools and the chat commands need of it."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from hermes_gw.access.roles import MEMORY
 from hermes_gw.core import ids
@@ -13,6 +14,7 @@ from hermes_gw.engine.side_calls import SideCalls
 from hermes_gw.gateway.admission import Admission
 from hermes_gw.gateway.agents import Agents
 from hermes_gw.gateway.memory_embedding import CHANNEL, Embedder
+from hermes_gw.gateway.memory_forgetting import sessions_repeating
 from hermes_gw.gateway.memory_summaries import Summaries
 from hermes_gw.gateway.memory_tools import memory_tools
 from hermes_gw.memory import tables
@@ -31,13 +33,18 @@ def _follow_session(record: Record[e.SessionEvent]) -> Iterator[Statement]:
         yield from tables.rolled_back(session, record.version, event.to)
     elif isinstance(event, e.StatusChanged):
         yield tables.deleted(session, record.version) if event.status == "deleted" else tables.restored(session)
+    elif isinstance(event, e.Recalled):
+        yield from tables.recalled(session, event.items)
     else:
-        yield tables.erased(session)
+        yield from tables.erased(session)
 
 
 SESSION_PROJECTIONS: tuple[Projection, ...] = (
     Projection(
-        "memory_sessions", tables.SESSION_SCHEMA, _follow_session, events=(e.RolledBack, e.StatusChanged, e.Erased)
+        "memory_sessions",
+        tables.SESSION_SCHEMA,
+        _follow_session,
+        events=(e.RolledBack, e.StatusChanged, e.Recalled, e.Erased),
     ),
 )
 
@@ -58,6 +65,7 @@ class MemoryKeeper:
         self._summaries = Summaries(services, agents)
         self._embedder = Embedder(services, catalog, admission.caps.grew)
         memory.shelves.on_growth = self._grew
+        memory.personal.sessions_repeating = partial(sessions_repeating, services.sessions)
         memory.on_summary_due = self._summaries.ask_for
         services.sessions.before_expiry.append(memory.personal.outlive)
         services.sessions.after_erasure.append(memory.personal.follow_erasures)

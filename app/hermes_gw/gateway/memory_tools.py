@@ -58,6 +58,7 @@ def memory_tools(services: Services, search: Search) -> list[Tool]:
         found = await search(shelves_of(context.owner), arguments["query"], _MEMORIES, context.identity.user)
         if not any(map(str.isalnum, arguments["query"])):
             found = await memory.personal.listing(context.owner, _MEMORIES)
+        await memory.personal.note_shown(context.session_id, found)
         return {"items": [{"id": item.id, "date": f"{moment(item.at):%Y-%m-%d}", "text": item.text} for item in found]}
 
     async def forget(context: ToolContext, arguments: dict[str, Any]) -> dict[str, bool]:

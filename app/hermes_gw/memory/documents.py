@@ -40,6 +40,10 @@ _CHARSET = re.compile(r'charset="?(\w[\w-]{0,30})')
 _slots: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
 
 
+class NoText(BadInput):
+    """The file was read, and there is nothing in it."""
+
+
 async def read_text(name: str, media_type: str, data: bytes) -> str:
     """Raises BadInput with the cause, in words for whoever sent the file."""
     return "\n\n".join(section.text for section in await read_sections(name, media_type, data))
@@ -55,14 +59,14 @@ async def read_sections(name: str, media_type: str, data: bytes) -> list[Section
     if len(data) > (limit := _MAX_TEXT_BYTES if is_text else MAX_BYTES):
         raise BadInput(f"It is too large: over {limit // 2**20}MB. Split it.")
     if not data:
-        raise BadInput("It is empty.")
+        raise NoText("It is empty.")
     async with _slots.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(_AT_ONCE)):
         if is_text:
             sections = await asyncio.to_thread(lambda: bounded(READERS[kind](data, charset)))
         else:
             sections = await _in_child(kind, charset or "", data)
     if not sections:
-        raise BadInput("It has no text.")
+        raise NoText("It has no text.")
     return sections
 
 

@@ -60,7 +60,8 @@ class Content(Struct, frozen=True, omit_defaults=True, gc=False):
     subjects: tuple[int, ...] = ()
     """What it is about. A newer item about one of these replaces it."""
     touches: tuple[int, ...] = ()
-    """What it is about in part. It replaces older items about these, and is not replaced for them."""
+    """What it is about in part. It replaces older items about these, and is not replaced for them.
+    A profile entry's rank stands here too, as a subject that no item is wholly about."""
 
 
 class Filed(Event, frozen=True, tag="filed"):
@@ -130,7 +131,14 @@ class Forgot(Event, frozen=True, tag="forgot"):
     session: str = ""
 
 
-MemoryEvent = Kept | Filed | Embedded | Dropped | KeyMade | Cleared | Granted | Outlived | PassedOver | Forgot
+class Shown(Event, frozen=True, tag="shown"):
+    """The tool `recall` gave these items to a session, whose summaries may therefore repeat them."""
+
+    session: str
+    items: tuple[str, ...]
+
+
+MemoryEvent = Kept | Filed | Embedded | Dropped | KeyMade | Cleared | Granted | Outlived | PassedOver | Forgot | Shown
 
 B = TypeVar("B", Content, File)
 

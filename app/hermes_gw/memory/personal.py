@@ -2,15 +2,16 @@
 
 import asyncio
 import re
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from hermes_gw.core.errors import BadInput, NotFound, TooLarge
 from hermes_gw.core.identity import GROUP_MARK
 from hermes_gw.core.journal import Entry
 from hermes_gw.memory import events as e
 from hermes_gw.memory.events import Origin, Shelf
-from hermes_gw.memory.facts import read_fact
+from hermes_gw.memory.facts import ESSENTIAL, PREFERENCE, USUAL, read_fact
 from hermes_gw.memory.shelves import Item, Shelves, Stock
-from hermes_gw.memory.tables import HEADS, HOLDS, ROW_BITS, WITHDRAWN
+from hermes_gw.memory.tables import HEADS, HOLDS, ROW_BITS, WITHDRAWN, as_json
 from hermes_gw.memory.terms import hashed, mark, terms_of
 
 _ID = re.compile(r"[0-9a-z]{1,20}")
@@ -23,7 +24,14 @@ def shelves_of(owner: str) -> tuple[Shelf, Shelf]:
     return Shelf("facts", owner), Shelf("summaries", owner)
 
 
+def _rank_mark(key: bytes, rank: int) -> int:
+    return mark(key, f"\0\0\0rank {rank}")
+
+
 class Personal:
+    sessions_repeating: Callable[[str, list[str]], Awaitable[set[str]]]
+    """Given an owner and facts' ids, the sessions whose summaries may repeat them. Set by whoever knows sessions."""
+
     def __init__(self, shelves: Shelves) -> None:
         self.max_characters = 0
         self._shelves = shelves
@@ -57,14 +65,15 @@ class Personal:
                 sql = "SELECT subject FROM subjects WHERE row = ? AND whole ORDER BY subject = ? DESC"
                 ((its_wording,),) = self._journal.lookup("SELECT wording FROM items WHERE row = ?", (old.row,))
                 subjects += (subject for (subject,) in self._journal.lookup(sql, (old.row, its_wording)))
+            kind: e.Kind = "profile" if fact.profile or (old and old.kind == "profile") else "fact"
+            touches = [mark(key, f"{speaker}\0{subject}") for subject in fact.touches[:_MOST_SUBJECTS]]
             content = e.Content(
                 text,
                 hashed(key, terms_of(text)),
                 wording=wording,
                 subjects=tuple(subjects[:_MOST_SUBJECTS]),
-                touches=tuple(mark(key, f"{speaker}\0{subject}") for subject in fact.touches[:_MOST_SUBJECTS]),
+                touches=(*touches, *([_rank_mark(key, fact.rank)] if kind == "profile" else [])),
             )
-            kind: e.Kind = "profile" if fact.profile or (old and old.kind == "profile") else "fact"
             id = await self._shelves.begin(shelf, [e.entry(e.Kept(shelf, kind, origin), content)])
             ((row, at),) = self._journal.lookup("SELECT row, at FROM items WHERE id = ?", (id,))
             return Item(row, id, kind, at, origin, text)
@@ -115,10 +124,11 @@ class Personal:
         earlier = dict(await self._journal.query(sql, (item.row, *shelf)))
         summaries = Shelf("summaries", owner)
         async with self._shelves.lock(summaries):
-            if asked_in:
-                await self._note_forgetting(owner, asked_in)
-            for session in {*earlier.values(), item.origin.session} - {""}:
-                await self._note_forgetting(owner, session)
+            sessions = {*earlier.values(), item.origin.session} - {""}
+            if item.kind != "summary":
+                sessions |= await self.sessions_repeating(owner, [*earlier, item.id])
+            await self._note_forgetting(owner, sessions | ({asked_in} - {""}))
+            for session in sessions:
                 await self._shelves.drop(reversed(self._summaries(session)))
         async with self._shelves.lock(shelf):
             await self._shelves.drop([*earlier, item.id])
@@ -127,14 +137,30 @@ class Personal:
                 self._shelves.stocked[shelf.kind].pop(owner, None)
 
     async def forget_all(self, owner: str) -> None:
-        await self._note_forgetting(owner, "")
+        await self._note_forgetting(owner, [""])
         await asyncio.gather(*map(self._shelves.clear, shelves_of(owner)))
 
-    async def _note_forgetting(self, owner: str, session: str) -> None:
-        await self._shelves.extend(e.stream_of(f"forgot/{owner}"), [Entry(e.Forgot(owner, session))])
+    async def _note_forgetting(self, owner: str, sessions: Iterable[str]) -> None:
+        if entries := [Entry(e.Forgot(owner, session)) for session in sorted(sessions)]:
+            await self._shelves.extend(e.stream_of(f"forgot/{owner}"), entries)
+
+    async def note_shown(self, session: str, items: Sequence[Item]) -> None:
+        if session and items:
+            await self._note(e.Shown(session, tuple(item.id for item in items)))
 
     async def profile(self, stock: Stock, limit: int) -> list[Item]:
-        return await self._shelves.newest(stock, limit, f"{HEADS} AND items.kind = 'profile'")
+        """By rank, and within a rank the newest first: no number of preferences pushes an allergy out."""
+        where = f"{HEADS} AND items.kind = 'profile'"
+        if len(items := await self._shelves.newest(stock, limit, where)) < 2:
+            return items
+        marks = {_rank_mark(stock.key, rank): rank for rank in (ESSENTIAL, USUAL)}
+        for subject in marks if len(items) == limit else ():
+            ranked = f"items.row IN (SELECT row FROM subjects WHERE subject = {subject})"
+            items += await self._shelves.newest(stock, limit, ranked)
+        sql = "SELECT row, subject FROM json_each(?) CROSS JOIN subjects ON row = value WHERE subject IN (?, ?)"
+        found = self._journal.lookup(sql, (as_json([item.row for item in items]), *marks))
+        ranks = {row: marks[subject] for row, subject in found}
+        return sorted(set(items), key=lambda item: (ranks.get(item.row, PREFERENCE), -item.row))[:limit]
 
     async def listing(self, owner: str, limit: int, before: int | None = None) -> list[Item]:
         """Facts and then summaries, each the newest first. `before` is the row of the last item of a page."""
@@ -154,7 +180,7 @@ class Personal:
     async def pass_over(self, session: str, version: int) -> None:
         await self._note(e.PassedOver(session, version))
 
-    async def _note(self, event: e.Outlived | e.PassedOver) -> None:
+    async def _note(self, event: e.Outlived | e.PassedOver | e.Shown) -> None:
         await self._shelves.extend(e.stream_of(f"session/{event.session}"), [Entry(event)])
 
     async def follow_erasures(self) -> None:

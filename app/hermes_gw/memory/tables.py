@@ -106,6 +106,9 @@ def _apply(record: Record[e.MemoryEvent]) -> Iterator[Statement]:
             yield "INSERT OR REPLACE INTO summarised VALUES (?, ?)", (event.session, event.version)
         case e.Forgot():
             yield "INSERT OR REPLACE INTO forgotten VALUES (?, ?, ?)", (event.owner, event.session, record.at)
+        case e.Shown():
+            sql = "INSERT OR IGNORE INTO shown SELECT id, ? FROM items WHERE id IN (SELECT value FROM json_each(?))"
+            yield sql, (event.session, as_json(event.items))
         case e.Dropped():
             pass
 
@@ -122,6 +125,7 @@ def _erase(stream: str) -> Iterator[Statement]:
     yield f"DELETE FROM subjects WHERE row IN (SELECT row {own})", id
     yield f"DELETE {own}", id
     yield "DELETE FROM documents WHERE id = ?", id
+    yield "DELETE FROM shown WHERE item = ?", id
 
 
 MEMORY = Projection(
@@ -149,6 +153,7 @@ MEMORY = Projection(
         "CREATE TABLE outlived (session TEXT PRIMARY KEY, version INTEGER) WITHOUT ROWID",
         "CREATE TABLE summarised (session TEXT PRIMARY KEY, version INTEGER) WITHOUT ROWID",
         "CREATE TABLE forgotten (owner TEXT, session TEXT, at INTEGER, PRIMARY KEY (owner, session)) WITHOUT ROWID",
+        "CREATE TABLE shown (item TEXT, session TEXT, PRIMARY KEY (item, session)) WITHOUT ROWID",
     ),
     _apply,
     erase=_erase,
@@ -161,6 +166,8 @@ SESSION_SCHEMA = (
     """CREATE TABLE rollbacks (
         session TEXT, version INTEGER, target INTEGER, holds INTEGER, PRIMARY KEY (session, version)) WITHOUT ROWID""",
     "CREATE TABLE deletions (session TEXT PRIMARY KEY, version INTEGER, erased INTEGER) WITHOUT ROWID",
+    "CREATE TABLE backgrounds (item TEXT, session TEXT, PRIMARY KEY (item, session)) WITHOUT ROWID",
+    "CREATE INDEX backgrounds_by_session ON backgrounds (session)",
 )
 
 
@@ -185,5 +192,12 @@ def restored(session: str) -> Statement:
     return "DELETE FROM deletions WHERE session = ?", (session,)
 
 
-def erased(session: str) -> Statement:
-    return "UPDATE deletions SET erased = 1 WHERE session = ?", (session,)
+def recalled(session: str, ids: tuple[str, ...]) -> Iterator[Statement]:
+    for id in ids:
+        if "." not in id:  # A passage is nobody's to forget.
+            yield "INSERT OR IGNORE INTO backgrounds VALUES (?, ?)", (id, session)
+
+
+def erased(session: str) -> Iterator[Statement]:
+    yield "UPDATE deletions SET erased = 1 WHERE session = ?", (session,)
+    yield "DELETE FROM backgrounds WHERE session = ?", (session,)
