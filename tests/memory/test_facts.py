@@ -99,6 +99,13 @@ async def test_duplicates_contradictions_and_forgetting(site, alice):
     assert await site.occurrences("Paris") == 0
 
 
+async def test_a_code_that_is_spelled_anew_replaces_the_old_one(site, alice):
+    await keep(alice, "The door code is Abc123")
+    corrected = await keep(alice, "The door code is abc123")
+    assert await keep(alice, "the door code is abc123.") == corrected
+    assert await kept(alice) == ["The door code is abc123"]
+
+
 async def test_what_is_forgotten_leaves_no_trace_on_disk(start):
     site = await start(quota=UNLIMITED)
     alice = await site.user("alice")

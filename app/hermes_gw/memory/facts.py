@@ -190,6 +190,11 @@ def _in_first_person(text: str) -> str:
     return text
 
 
+def codes_in(text: str) -> list[str]:
+    """The words with a digit, as spelled: in a code or an amount, letter case and punctuation are the content."""
+    return [word.strip(".,;:!?") for word in re.findall(r"[!-~]+", text) if any(map(str.isdigit, word))]
+
+
 def read_fact(text: str) -> Fact:
     text = " ".join(unicodedata.normalize("NFKC", text.replace("\n", "; ").replace("’", "'")).split())
     text = _in_first_person(text)

@@ -9,7 +9,7 @@ from hermes_gw.core.identity import GROUP_MARK
 from hermes_gw.core.journal import Entry
 from hermes_gw.memory import events as e
 from hermes_gw.memory.events import Origin, Shelf
-from hermes_gw.memory.facts import ESSENTIAL, PREFERENCE, USUAL, read_fact
+from hermes_gw.memory.facts import ESSENTIAL, PREFERENCE, USUAL, codes_in, read_fact
 from hermes_gw.memory.shelves import Item, Shelves, Stock
 from hermes_gw.memory.tables import HEADS, HOLDS, ROW_BITS, WITHDRAWN, as_json
 from hermes_gw.memory.terms import hashed, mark, terms_of
@@ -58,7 +58,8 @@ class Personal:
                 raise BadInput("A fact cannot replace a summary.")
             key = await self._shelves.key(shelf)
             wording = mark(key, f"{speaker}\0\0{fact.wording}")
-            if (same := await self._duplicate(shelf, wording, origin)) and old in (None, same):
+            same = await self._duplicate(shelf, wording, origin)
+            if same and old in (None, same) and codes_in(same.text) == codes_in(text):
                 return same
             subjects = [wording, *(mark(key, f"{speaker}\0{subject}") for subject in fact.subjects)]
             if old:
