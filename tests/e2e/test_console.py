@@ -255,7 +255,8 @@ async def test_rollback_fork_rename_and_delete(page, model, gateway):
 async def test_from_the_overview_to_a_slow_turn_its_prompt_and_a_rerun(page, model, gateway):
     await gateway.call("POST", "/api/memory", {"text": "My favourite colour is teal."}, status=201)
     write = Say(calls=[("write_file", {"path": "c.txt", "text": "teal"})], reasoning="Note it down.")
-    model.script(write, Say("It is red.", wait=1.5))
+    earlier = [row["duration_ms"] or 0 for row in (await gateway.call("GET", "/api/admin/traces"))["items"]]
+    model.script(write, Say("It is red.", wait=max(1000, *earlier, 0) / 1000 + 0.2))
     turn = await gateway.chat("What is my favourite colour?")
     sent = model.bodies[-1].decode()
     await page.reload()

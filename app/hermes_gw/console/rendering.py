@@ -2,6 +2,8 @@
 
 import asyncio
 import hashlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -27,6 +29,16 @@ HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
 }
 _MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+
+
+@cache
+def _threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(2, "console")
+
+
+async def off_loop(render: Callable[[], str]) -> bytes:
+    """On threads of the console's own: Markdown can take seconds, and turns must not wait behind it for a thread."""
+    return (await asyncio.get_running_loop().run_in_executor(_threads(), render)).encode(errors="replace")
 
 
 @cache
@@ -73,5 +85,5 @@ async def page_of(visit: Visit, template: str, shown: Shown, status: int = 200) 
         "here": visit.here,
     }
     templates = _templates()
-    html = await asyncio.to_thread(lambda: templates.get_template(f"{template}.html").render(common | shown))
-    return Response(html.encode(errors="replace"), status_code=status, media_type="text/html", headers=HEADERS)
+    html = await off_loop(lambda: templates.get_template(f"{template}.html").render(common | shown))
+    return Response(html, status_code=status, media_type="text/html", headers=HEADERS)

@@ -1,6 +1,5 @@
 """A conversation. The script shows an answer while it is written, and then takes this rendering of it."""
 
-import asyncio
 import base64
 import re
 from contextlib import suppress
@@ -12,7 +11,7 @@ from msgspec import Struct
 
 from hermes_gw.access.roles import CHAT
 from hermes_gw.console.markdown import to_html
-from hermes_gw.console.rendering import HEADERS
+from hermes_gw.console.rendering import HEADERS, off_loop
 from hermes_gw.console.visit import Shown, Visit
 from hermes_gw.core.errors import NotFound
 from hermes_gw.core.messages import File, Image, Message, Reasoning, ToolCall, ToolResult
@@ -153,5 +152,5 @@ async def attachment(visit: Visit) -> Response[Any]:
 async def rendered(visit: Visit) -> Response[Any]:
     """For text that is in no session: a command's reply, a re-run's answer, the finished part of a stream."""
     visit.identify_change()
-    html = await asyncio.to_thread(to_html, (await visit.read(Text)).text)
-    return Response(html.encode(), media_type="text/plain", headers=HEADERS)
+    text = (await visit.read(Text)).text
+    return Response(await off_loop(lambda: to_html(text)), media_type="text/plain", headers=HEADERS)

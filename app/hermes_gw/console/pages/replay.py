@@ -10,14 +10,14 @@ _FOUND = 20
 
 async def search(visit: Visit) -> Shown:
     words, cursor = visit.words() or None, visit.given.get("cursor")
-    turns, more = await visit.insight.search(visit.user, turn_filter(visit), words, cursor, _FOUND)
+    turns, more = await visit.insight.search(visit.user, turn_filter(visit), words, cursor, _FOUND, with_prompts=False)
     return {"turns": Paged(turns, more and visit.here(cursor=more))}
 
 
 async def session(visit: Visit) -> Shown:
     id, skip = visit.path_params["id"], visit.number("cursor") or 0
-    turns = await visit.insight.replay_session(visit.user, id, skip, PAGE + 1)
-    return {"id": id, "turns": visit.paged(turns, lambda _: skip + PAGE)}
+    turns, more = await visit.insight.replay_session(visit.user, id, skip, PAGE, with_prompts=False)
+    return {"id": id, "turns": Paged(turns, more and visit.here(cursor=more))}
 
 
 async def turn(visit: Visit) -> Shown:

@@ -128,9 +128,9 @@ async function perform(form) {
   if (show) {
     await fill(byId(show), reply);
     byId(show).hidden = false;
-    byId(show).focus();
   }
   if (refresh) swap(await load(location.href), refresh.split(" "));
+  if (show) byId(show).focus();
   if (show || refresh) return;
   // In a chat the turn goes on by itself, and loading the page again would cut its stream.
   if (form.closest(".exchange [data-transient]")) {
