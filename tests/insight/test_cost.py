@@ -117,3 +117,30 @@ async def test_anomalies_and_the_overview(start, model):
     assert slowest <= view["today"]["p95_ms"] <= 1.1 * slowest
     assert [round(100 * (day["cost_usd"] or 0)) for day in view["trend"]] == [0, 0, 11, 12, 11, 12, 21]
     assert [(tool["tool"], tool["calls"], tool["failures"]) for tool in view["top_tools"]] == [("broken", 1, 1)]
+
+
+async def test_a_jump_after_an_idle_day_stands_out_for_the_whole_week(start, model):
+    site = await start(main=DOLLAR_A_THOUSAND)
+    site.clock.skip_to_morning()
+    for days, tokens in ((1, 2), (1, 2), (1, 2), (2, 90)):
+        site.clock.skip(days=days)
+        model.script(Say("ok", usage=Usage(tokens, output=2)))
+        await site.admin.chat("hi")
+    site.clock.skip(days=4)
+    found = (await site.admin.get("/api/admin/cost/anomalies")).ok["items"]
+    assert [(item["kind"], item["value"], item["expected"]) for item in found] == [
+        (kind, pytest.approx(0.09), pytest.approx(0.002)) for kind in ("day", "user")
+    ]
+    (await site.admin.get("/api/admin/cost", since="2030-01-02", until="2030-01-01")).error(400)
+
+
+async def test_results_of_a_clients_own_tools_count_under_one_name(site):
+    call = {"id": "c1", "type": "function", "function": {"name": "mine", "arguments": "{}"}}
+    history = [
+        {"role": "user", "content": "hi"},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c1", "content": "word " * 100},
+    ]
+    assert (await site.admin.complete(history, tools=[{"type": "function", "function": {"name": "mine"}}])).ok
+    ((name, spend),) = (await site.spend("tool")).items()
+    assert name == "(client)" and 100 <= spend["usage"]["input"] <= 115

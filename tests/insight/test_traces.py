@@ -9,7 +9,7 @@ from hermes_gw.core.messages import Usage
 from tests.engine.plans.rig import Workshop, calls, echo, workflow
 from tests.fakes.model import Fail, Say
 from tests.fakes.tools import Tools
-from tests.harness import UNLIMITED
+from tests.harness import UNLIMITED, until
 
 TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 PRICED = {"price": {"input": 1e6, "output": 2e6}}
@@ -151,3 +151,34 @@ async def test_a_tenth_of_turns_is_exported_and_every_failed_one(start, model, c
     sampled = roots.keys() & {reply["trace_id"] for reply in replies}
     assert 2 <= len(sampled) <= 45
     assert '"content":"hello"' in attributes(roots[min(sampled)])["gen_ai.input.messages"]
+
+
+async def test_turns_that_share_a_callers_trace_are_rated_by_their_own_ids(site):
+    headers = {"traceparent": f"00-{TRACE}-{PARENT}-01"}
+    first, second = [(await site.admin.send(text, headers=headers)).ok for text in ("one", "two")]
+    assert (await site.admin.post("/api/feedback", {"trace_id": first["turn_id"], "score": 0})).ok
+    turns = (await site.admin.get("/api/admin/traces")).ok["items"]
+    assert {turn["turn_id"]: turn["score"] for turn in turns} == {first["turn_id"]: 0, second["turn_id"]: None}
+
+
+async def test_a_date_counts_whole_at_either_end(site):
+    await site.admin.chat("hi")
+    (turn,) = (await site.admin.get("/api/admin/traces")).ok["items"]
+    day, minute = turn["at"][:10], turn["at"][:16]
+    for since, end, count in ((day, day, 1), (minute, day, 1), (day, f"{day} 00:00", 0)):
+        assert len((await site.admin.get("/api/admin/traces", since=since, until=end)).ok["items"]) == count
+    assert "`since` must be a date" in (await site.admin.get("/api/admin/traces", since="Monday")).text
+
+
+async def test_waiting_for_a_person_is_no_answer_no_latency_and_ends_with_its_turn(start, model):
+    site = await start(Tools(), roles={"user": {"tools": {"lookup": "ask"}}})
+    alice = await site.user("alice")
+    model.script(Say("Let me check", calls=[("lookup", {})]))
+    id = await alice.begin("go")
+    await until(lambda: site.gateway.services.sessions.journal.lookup("SELECT 1 FROM approvals"))
+    (turn,) = (await site.admin.get(f"/api/admin/replay/sessions/{id}")).ok["items"]
+    assert turn["answer"] is None
+    await alice.post(f"/api/sessions/{id}/stop")
+    assert [span["outcome"] for span in await site.spans(turn["turn_id"], "approval")] == ["stopped"]
+    rules = (await site.admin.get("/api/admin/alerts/rules")).ok["items"]
+    assert [rule["value"] for rule in rules if rule["metric"] == "latency.p95"] == [None]

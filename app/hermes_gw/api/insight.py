@@ -25,7 +25,7 @@ Words = Annotated[str | None, QueryParameter(max_length=500, description="Words 
 
 
 class Feedback(Body, frozen=True):
-    trace_id: Annotated[str, Meta(max_length=64)]
+    trace_id: Annotated[str, Meta(max_length=64, description="Or the turn's `turn_id`, where turns share a trace.")]
     score: Share
 
 
@@ -125,8 +125,8 @@ async def trace(request: ApiRequest, trace_id: FromPath[str]) -> Trace:
 
 @get("/api/admin/replay/sessions/search", permission=REPLAY, query=TurnFilter)
 async def search(request: ApiRequest, q: Words = None, limit: Few = 20, cursor: Cursor = None) -> Page[ReplayedTurn]:
-    """Anyone's turns, newest first. A search by words may give a short page that still has a `next`."""
-    return Page(*await request.insight.search(request.user, _filter(request), q, cursor, limit))
+    """Anyone's turns, newest first. A page may be short and still have a `next`."""
+    return Page(*await request.insight.search(request.user, _filter(request), q, cursor, limit, with_prompts=True))
 
 
 @get("/api/admin/replay/sessions/{id:str}", permission=REPLAY)
@@ -134,8 +134,7 @@ async def replay_session(
     request: ApiRequest, id: FromPath[str], limit: Limit = 100, cursor: Cursor = None
 ) -> Page[ReplayedTurn]:
     """Each turn of anyone's session, with every request as the model's server received it."""
-    skip = position(cursor)
-    return page(await request.insight.replay_session(request.user, id, skip, limit + 1), limit, lambda _: skip + limit)
+    return Page(*await request.insight.replay_session(request.user, id, position(cursor), limit, with_prompts=True))
 
 
 @get("/api/admin/replay/turns/{trace_id:str}", permission=REPLAY)

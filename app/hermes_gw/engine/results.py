@@ -26,6 +26,8 @@ class TurnResult(Struct, frozen=True):
     """What the gateway itself has to tell the user: that a quota degraded the turn, or a limit ended it."""
     files: list[FileView]
     """What the turn's tools made or changed, to be fetched with the caller's key."""
+    turn_id: str | None = None
+    """The same as `trace_id`, unless the turn continues its caller's trace."""
 
 
 def answer_of(turn: Turn) -> Message | None:
@@ -60,6 +62,7 @@ def result_of(session: Session, turn: Turn) -> TurnResult:
         answer.finish if answer else "stopped",
         notices,
         [file_view(session.id, path, file) for path, file in turn.files.items() if file and not _hidden(path)],
+        turn.id,
     )
 
 

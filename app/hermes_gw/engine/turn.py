@@ -254,14 +254,17 @@ class TurnRun:
                 if isinstance(part, Image | File) and not self._can_take(model, part):
                     self._tell(_BLIND if isinstance(part, Image) else f"The model cannot read the file {part.name}.")
         sized, session = self._prompter.build(model), self._job.session
-        if not (session.calls_of or session.has_copies):
+        if not (session.calls_of or session.has_copies or self._job.options.tools):
             return sized
         carried: Counter[str] = Counter()
         ours = session.calls_of.keys() | self._prompter.offer.names
         for message in sized.request.messages:
-            # Only the gateway's own tools: any other name is a model's or a client's word, which no header may hold.
-            if message.role == "tool" and isinstance(result := message.parts[0], ToolResult) and result.name in ours:
-                carried[result.name] += message.tokens
+            # Only the gateway's own tools by name: any other is a model's or a client's word, which no header may hold.
+            if message.role == "tool" and isinstance(result := message.parts[0], ToolResult):
+                if result.name in ours:
+                    carried[result.name] += message.tokens
+                elif self._job.options.tools:
+                    carried["(client)"] += message.tokens
         return Sized(sized.request, sized.counted, carried)
 
     def _can_take(self, model: Model, part: Image | File) -> bool:

@@ -14,7 +14,7 @@ from hermes_gw.insight.settings import AnomalySettings
 from hermes_gw.insight.turns import Turns, first_id
 
 _MOST_TURNS = 20
-_BASELINE_DAYS, _LEAST_DAYS = 14, 3
+_BASELINE_DAYS, _LEAST_DAYS, _USER_DAYS = 14, 3, 31
 _TOKENS = "input + cached_input + cache_write + output"
 # Below these, a rise is noise.
 _LEAST = {"usd": 0.01, "tokens": 10_000}
@@ -36,7 +36,7 @@ class Anomaly(Struct, frozen=True):
 
 
 async def anomalies(journal: Journal, turns: Turns, settings: AnomalySettings, days: Days) -> list[Anomaly]:
-    """Newest first. Users are judged on the period's last two days."""
+    """Newest first. Users are judged on the period's last month."""
     between = (first_id(days.first * DAY), first_id((days.last + 1) * DAY))
     indexed = settings.turn_usd >= _INDEXED_FROM
     dear = await turns.where(
@@ -46,35 +46,38 @@ async def anomalies(journal: Journal, turns: Turns, settings: AnomalySettings, d
     )
     found = [Anomaly("turn", t.at.date(), t.cost_usd or 0, settings.turn_usd, "usd", t.user, t.turn_id) for t in dear]
     found += await _days(journal, settings, days)
-    found += await _users(journal, settings, days.last)
+    found += await _users(journal, settings, Days(max(days.first, days.last - _USER_DAYS + 1), days.last))
     return sorted(found, key=lambda anomaly: anomaly.day, reverse=True)
 
 
 async def _days(journal: Journal, settings: AnomalySettings, days: Days) -> list[Anomaly]:
+    """The day before is the last one with traffic: a Monday stands against Friday, not against an idle Sunday."""
     sql = f"SELECT day, total(cost), total({_TOKENS}) FROM spend WHERE day BETWEEN ? AND ? GROUP BY day ORDER BY day"
     found = []
-    for before, after in pairwise(await journal.query(sql, (days.first - 1, days.last))):
+    for before, after in pairwise(await journal.query(sql, (days.first - _BASELINE_DAYS, days.last))):
         column = 1 if before[1] or after[1] else 2
         unit: Unit = "usd" if column == 1 else "tokens"
         was, now = before[column], after[column]
-        if before[0] + 1 == after[0] and now >= _LEAST[unit] and now > was * (1 + settings.day_rise):
+        if after[0] >= days.first and now >= _LEAST[unit] and now > was * (1 + settings.day_rise):
             found.append(Anomaly("day", EPOCH + timedelta(after[0]), now, was, unit))
     return found
 
 
-async def _users(journal: Journal, settings: AnomalySettings, last: int) -> list[Anomaly]:
+async def _users(journal: Journal, settings: AnomalySettings, days: Days) -> list[Anomaly]:
     """Far is more than twice the mean of their earlier active days, and so many deviations above it."""
     sql = f"""SELECT user, day, coalesce(cost, 0), {_TOKENS} FROM user_spend WHERE day BETWEEN ? AND ? AND calls
         ORDER BY day"""
-    history: dict[str, list[tuple[float, int]]] = {}
+    history: dict[str, list[tuple[float, int, int]]] = {}
     found = []
-    for user, day, cost, tokens in await journal.query(sql, (last - 1 - _BASELINE_DAYS, last)):
+    for user, day, cost, tokens in await journal.query(sql, (days.first - _BASELINE_DAYS, days.last)):
         earlier = history.setdefault(user, [])
-        if day >= last - 1 and len(earlier) >= _LEAST_DAYS:
+        while earlier and earlier[0][2] < day - _BASELINE_DAYS:
+            del earlier[0]
+        if day >= days.first and (cost >= _LEAST["usd"] or tokens >= _LEAST["tokens"]) and len(earlier) >= _LEAST_DAYS:
             unit: Unit = "usd" if cost else "tokens"
-            value, usual = cost or tokens, [pair[unit == "tokens"] for pair in earlier]
+            value, usual = cost or tokens, [spent[unit == "tokens"] for spent in earlier]
             mean = fmean(usual)
             if value >= _LEAST[unit] and value > 2 * mean and value > mean + settings.user_deviations * pstdev(usual):
                 found.append(Anomaly("user", EPOCH + timedelta(day), value, mean, unit, user))
-        earlier.append((cost, tokens))
+        earlier.append((cost, tokens, day))
     return found

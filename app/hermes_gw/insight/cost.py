@@ -8,6 +8,7 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from hermes_gw.core.errors import BadInput
 from hermes_gw.core.journal import Journal
 from hermes_gw.core.messages import Usage
 from hermes_gw.insight.spreadsheet import cell, csv_lines
@@ -39,6 +40,8 @@ class Days(Struct, frozen=True):
 
     @classmethod
     def of(cls, since: date | None, until: date | None) -> "Days":
+        if since and until and since > until:
+            raise BadInput(f"The period cannot end on {until}, before it begins on {since}.")
         return cls(((since or EPOCH) - EPOCH).days, ((until or date.max) - EPOCH).days)
 
     @property

@@ -76,7 +76,7 @@ class Exporter:
         row, content = self._turns.find(id), None
         if with_content:
             with contextlib.suppress(NotFound):
-                content = await self._replay.of_turn(row)
+                content = await self._replay.of_turn(row, with_prompts=False)
         return trace_of(row, records_of(self._journal, row), self._clock()), content
 
     async def _send(self, settings: OtlpSettings, batch: list[str]) -> bool:

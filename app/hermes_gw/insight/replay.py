@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -10,7 +10,7 @@ from msgspec import Raw, Struct
 
 from hermes_gw.core.errors import NotFound
 from hermes_gw.core.journal import Journal, Record
-from hermes_gw.core.messages import Message, Reasoning
+from hermes_gw.core.messages import File, Image, Message, Reasoning
 from hermes_gw.insight.turns import TurnFilter, TurnRow, Turns
 from hermes_gw.memory.wording import CLOSING, OPENING
 from hermes_gw.models.formats.readback import read_back
@@ -22,6 +22,8 @@ from hermes_gw.sessions.repository import no_such_session
 SEARCHED_AT_ONCE = 5000
 """Text has no index, since one would outlive erasure. A page reads so many turns, and its cursor goes on from there."""
 _BATCH = 250
+PAGE_BYTES = 8 * 2**20
+"""Each prompt repeats the conversation so far, so a page ends with the turn whose prompts take it past this."""
 _BACKGROUND = re.compile(f"{re.escape(OPENING)}(.*?){re.escape(CLOSING)}", re.DOTALL)
 
 
@@ -36,6 +38,8 @@ class ReplayedCall(Struct):
 
 class ReplayedTurn(TurnRow, frozen=True, kw_only=True):
     message: str
+    attachments: list[str]
+    """A file's name, or `image`."""
     injected: list[str]
     """The memories and passages in its last prompt."""
     reasoning: list[str]
@@ -51,21 +55,27 @@ class ReplayedTurn(TurnRow, frozen=True, kw_only=True):
 class _Reading:
     """One turn, as its records come."""
 
-    def __init__(self, row: TurnRow) -> None:
+    def __init__(self, row: TurnRow, reader: PromptReader, typed: Collection[str]) -> None:
         self.row = row
+        self._reader = reader
+        self._typed = typed
         self.message = ""
+        self.attachments: list[str] = []
         self.answer: Message | None = None
         self.error: str | None = None
         self.reasoning: list[str] = []
         self.calls: list[ReplayedCall] = []
-        self.prompts: list[bytes] = []
+        self.references: list[list[bytes]] = []
         self.purposes: list[str] = []
         self._open: dict[int, ReplayedCall] = {}
 
     def read(self, record: Record[Any]) -> None:
         match event := record.event:
             case e.Accepted():
-                self.message = "\n\n".join(message.text for message in e.body_of(record, e.Input).messages[-1:])
+                for message in e.body_of(record, e.Input).messages[-1:]:
+                    self.message = message.text
+                    files = [part for part in message.parts if isinstance(part, File | Image)]
+                    self.attachments = [file.name if isinstance(file, File) else "image" for file in files]
             case e.ModelCalled() | e.Planned():
                 self._said(e.body_of(record, e.Call))
             case e.ToolStarted() | e.ToolFinished():
@@ -97,19 +107,22 @@ class _Reading:
         if isinstance(event, e.ToolFinished):
             call.outcome, call.result = event.outcome, output.message and output.message.text
 
-    def replayed(self) -> ReplayedTurn:
-        answers = [prompt for prompt, purpose in zip(self.prompts, self.purposes, strict=True) if purpose == "answer"]
+    def replayed(self, with_prompts: bool) -> ReplayedTurn:
+        prompts = list(map(self._reader.text, self.references)) if with_prompts else []
+        answers = [prompt for prompt, purpose in zip(prompts, self.purposes, strict=False) if purpose == "answer"]
         said = read_back(answers[-1]).messages if answers and b"<background>" in answers[-1] else ()
         blocks = [block for message in said if message.role == "user" for block in _BACKGROUND.findall(message.text)]
+        blocks = [block for block in blocks if block not in self._typed]
         return ReplayedTurn(
             *msgspec.structs.astuple(self.row),
             message=self.message,
+            attachments=self.attachments,
             injected=[entry.removeprefix("- ") for block in blocks for entry in re.split(r"\n(?=- )", block)],
             reasoning=self.reasoning,
             tool_calls=self.calls,
-            answer=self.answer.text if self.answer and self.row.outcome != "failed" else None,
+            answer=self.answer.text if self.answer and self.row.outcome in ("answered", "stopped") else None,
             error=self.error,
-            prompts=list(map(Raw, self.prompts)),
+            prompts=list(map(Raw, prompts)),
             purposes=self.purposes,
         )
 
@@ -125,26 +138,34 @@ class Replay:
             raise no_such_session()
         return records
 
-    def _replayed(self, records: Sequence[Record[Any]], rows: Collection[TurnRow]) -> list[ReplayedTurn]:
-        readings = {row.turn_id: _Reading(row) for row in rows}
+    def _read(self, records: Sequence[Record[Any]], rows: Collection[TurnRow]) -> dict[str, _Reading]:
         reader = PromptReader(self._journal, records[0].event, records[0].stream)
+        typed: set[str] = set()  # What a sender wrote in the form of background was not injected.
+        readings = {row.turn_id: _Reading(row, reader, typed) for row in rows}
         for record in records:
             references = reader.follow(record)
+            if isinstance(record.event, e.Accepted) and b"<background>" in (record.body or b""):
+                typed.update(block for said in _messages(record) for block in _BACKGROUND.findall(_all_text(said)))
             if reading := readings.get(getattr(record.event, "turn", "")):
                 reading.read(record)
                 if references is not None:
-                    reading.prompts.append(reader.text(references))
+                    reading.references.append(list(references))
                     reading.purposes.append(record.event.purpose)
-        return [reading.replayed() for reading in readings.values()]
+        return readings
 
-    async def of_session(self, id: str, skip: int, limit: int) -> list[ReplayedTurn]:
+    async def of_session(
+        self, id: str, skip: int, limit: int, with_prompts: bool
+    ) -> tuple[list[ReplayedTurn], int | None]:
+        """A page of its turns, and how many to skip for the next."""
         records = await self._records(id)
-        ids = [record.event.turn for record in records if isinstance(record.event, e.Accepted)][skip : skip + limit]
-        return self._replayed(records, list(map(self._turns.find, ids)))
+        ids = [record.event.turn for record in records if isinstance(record.event, e.Accepted)]
+        readings = self._read(records, list(map(self._turns.find, ids[skip : skip + limit])))
+        turns = _page(readings.values(), with_prompts)
+        return turns, skip + len(turns) if skip + len(turns) < len(ids) else None
 
-    async def of_turn(self, row: TurnRow) -> ReplayedTurn:
+    async def of_turn(self, row: TurnRow, with_prompts: bool = True) -> ReplayedTurn:
         try:
-            return self._replayed(await self._records(row.session_id), [row])[0]
+            return self._read(await self._records(row.session_id), [row])[row.turn_id].replayed(with_prompts)
         except NotFound:
             raise NotFound("The turn's session has been erased. Only its trace is left.", code="erased") from None
 
@@ -176,16 +197,30 @@ class Replay:
             record = self._journal.record(stream, version)
             if record is not None and getattr(record.event, "turn", None) == row.turn_id:
                 record.body = body
-                texts += (message.text for message in _messages(record))
+                texts += map(_all_text, _messages(record))
         said = "\n".join(texts).casefold()
         return all(word in said for word in words)
 
-    async def of_rows(self, rows: Sequence[TurnRow]) -> list[ReplayedTurn]:
-        found: dict[str, ReplayedTurn] = {}
+    async def of_rows(self, rows: Sequence[TurnRow], with_prompts: bool) -> list[ReplayedTurn]:
+        """The first of them, as many as a page holds."""
+        found: dict[str, _Reading] = {}
         for id in dict.fromkeys(row.session_id for row in rows):
-            own = [row for row in rows if row.session_id == id]
-            found |= {turn.turn_id: turn for turn in self._replayed(await self._records(id), own)}
-        return [found[row.turn_id] for row in rows]
+            found |= self._read(await self._records(id), [row for row in rows if row.session_id == id])
+        return _page((found[row.turn_id] for row in rows), with_prompts)
+
+
+def _page(readings: Iterable[_Reading], with_prompts: bool) -> list[ReplayedTurn]:
+    turns, size = [], 0
+    for reading in readings:
+        turns.append(turn := reading.replayed(with_prompts))
+        if (size := size + sum(map(len, turn.prompts))) > PAGE_BYTES:
+            break
+    return turns
+
+
+def _all_text(message: Message) -> str:
+    files = (f"{part.name}\n{part.text or ''}" for part in message.parts if isinstance(part, File))
+    return "\n".join([message.text, *files])
 
 
 def _messages(record: Record[Any]) -> Sequence[Message]:

@@ -6,6 +6,7 @@ from functools import reduce
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from hermes_gw.core import ids
 from hermes_gw.core.errors import Conflict
@@ -18,8 +19,9 @@ from hermes_gw.models.catalog import Catalog
 from hermes_gw.models.chat import ChatCall, Sized
 from hermes_gw.models.formats.readback import read_back
 from hermes_gw.models.lessons import Lessons
+from hermes_gw.models.model import Model
 from hermes_gw.models.repair import parse_arguments
-from hermes_gw.models.request import NO_PARAMETERS, Parameters, Request
+from hermes_gw.models.request import Parameters, Request
 from hermes_gw.models.router import Need, Route
 from hermes_gw.models.sizes import message_tokens, tools_tokens
 from hermes_gw.sessions import events as e
@@ -54,9 +56,13 @@ class _Record:
     def __init__(self, calls: list[ReplayedCall]) -> None:
         self._all = [call for call in calls if call.source == "model" and isinstance(call.result, str)]
         self._unused = list(self._all)
+        self._left_open = {call.tool for call in calls if call.source == "model" and call.outcome == "pending"}
+        """The client's own tools. A call of one ended the turn, and so it ends the re-run."""
 
     def answer(self, asked: ToolCall) -> RerunCall:
         arguments = parse_arguments(asked.arguments)
+        if asked.name in self._left_open:
+            return RerunCall(asked.name, arguments, matched="by_name")
         named = [call for call in (*self._unused, *self._all) if call.tool == asked.name]
         exact = next((call for call in named if call.arguments == arguments), None)
         found = exact or next((call for call in self._unused if call.tool == asked.name), None)
@@ -79,20 +85,19 @@ class Reruns:
         recorded = read_back(bytes(turn.prompts[turn.purposes.index("answer")]))
         sessions, router, agent = self._services.sessions, self._catalog.router, self._agent(turn.agent)
         # The agent's `models` say where its conversations may go, and a re-run is no way around that.
-        chosen = router.choose(
-            Need(model or turn.model or "default", among=agent.models if agent else None, text=turn.message)
-        )
+        # If the agent is gone, all that is known is that this one could go to its own model.
+        allowed = agent.models if agent else (turn.model or "",)
+        chosen = router.choose(Need(model or turn.model or "default", among=allowed, text=turn.message))
         route, session = Route(chosen.chain[:1], "re-run"), sessions.blank(turn.channel)
         await sessions.append(session, e.entry(e.Created(by, turn.agent, "api", "call", turn.session_id)))
         calls = SideCalls(
             self._services, router, session, ids.trace_id(sessions.clock()), e.Payer(by, turn.agent, "api")
         )
-        parameters = Parameters.of(agent.parameters) if agent and agent.parameters else NO_PARAMETERS
         request = Request(
             recorded.instructions if instructions is None else instructions,
             recorded.messages,
             recorded.tools,
-            parameters,
+            recorded.parameters,
         )
         async with calls.call(ChatCall, "rerun") as call:
             rerun = await _run(call, route, request, _Record(turn.tool_calls))
@@ -108,24 +113,35 @@ class Reruns:
         return Comparison(turn.trace_id, turn.message, original, rerun)
 
 
+def _fitted(parameters: Parameters, model: Model) -> Parameters:
+    """One format always states an output limit, which may be only the other model's own ceiling."""
+    window, most = model.endpoint.window, model.endpoint.facts.max_output
+    if (parameters.output_limit or 0) > min(window // 2, most or window):
+        return replace(parameters, max_tokens=None, max_completion_tokens=None)
+    return parameters
+
+
 async def _run(call: ChatCall, route: Route, request: Request, record: _Record) -> Side:
     model, lessons, began = route.chain[0], Lessons(), time.monotonic()
-    messages, made, answer = list(request.messages), list[ReplayedCall](), None
+    messages, made, parameters = list(request.messages), list[ReplayedCall](), _fitted(request.parameters, model)
     fixed = model.counter.count(request.instructions) + tools_tokens(request.tools, model.counter)
 
     def build(_: object) -> Sized:
         tokens = fixed + sum(message_tokens(message.parts, model.counter) for message in messages)
-        return Sized(Request(request.instructions, messages, request.tools, request.parameters, tokens), tokens)
+        return Sized(Request(request.instructions, messages, request.tools, parameters, tokens), tokens)
 
     for _ in range(MAX_STEPS):
         said = Message("assistant", (await call.ask(route, build, lambda model: lessons)).parts)
-        if not said.tool_calls:
+        made += (results := list(map(record.answer, said.tool_calls)))
+        if not results or any(result.result is None for result in results):
             answer = said.text
             break
         messages.append(said)
-        for asked in said.tool_calls:
-            made.append(result := record.answer(asked))
+        for asked, result in zip(said.tool_calls, results, strict=True):
             messages.append(Message("tool", (ToolResult(asked.id, asked.name, result.result, result.outcome == "ok"),)))
+        parameters = replace(parameters, tool_choice=None)  # A forced call is forced once.
+    else:
+        answer = f"No answer: the model was still calling tools after {MAX_STEPS} steps."
     usage: Usage = sum((attempt.usage for attempt in call.attempts), NO_USAGE)
     cost = reduce(add_costs, (attempt.cost for attempt in call.attempts), None)
     return Side(

@@ -105,11 +105,13 @@ class Insight:
         identity.require(REPLAY)
         await self._actions.record(identity.user, action, details)
 
-    async def replay_session(self, identity: Identity, id: str, skip: int, limit: int) -> list[ReplayedTurn]:
+    async def replay_session(
+        self, identity: Identity, id: str, skip: int, limit: int, *, with_prompts: bool
+    ) -> tuple[list[ReplayedTurn], str | None]:
         identity.require(REPLAY)
-        turns = await self._replay.of_session(id, skip, limit)
+        turns, more = await self._replay.of_session(id, skip, limit, with_prompts)
         await self._reading(identity, "sessions.replay", session_id=id)
-        return turns
+        return turns, None if more is None else str(more)
 
     async def replay_turn(self, identity: Identity, id: str, action: str = "turns.replay") -> ReplayedTurn:
         identity.require(REPLAY)
@@ -118,13 +120,22 @@ class Insight:
         return turn
 
     async def search(
-        self, identity: Identity, filter: TurnFilter, text: str | None, before: str | None, limit: int
+        self,
+        identity: Identity,
+        filter: TurnFilter,
+        text: str | None,
+        before: str | None,
+        limit: int,
+        *,
+        with_prompts: bool,
     ) -> tuple[list[ReplayedTurn], str | None]:
         """The audit says what was read, and not the words that were looked for: those may be someone's secret."""
         identity.require(REPLAY)
         rows, cursor = await self._replay.search(filter, text, before, limit)
-        turns = await self._replay.of_rows(rows)
-        read = sorted({row.session_id for row in rows})
+        turns = await self._replay.of_rows(rows, with_prompts)
+        if len(turns) < len(rows):
+            cursor = turns[-1].turn_id
+        read = sorted({turn.session_id for turn in turns})
         await self._reading(identity, "sessions.search", by_text=bool(text), session_ids=read)
         return turns, cursor
 

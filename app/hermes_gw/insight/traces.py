@@ -154,9 +154,8 @@ class _Tree:
                     event,
                 )
             case e.ApprovalAsked():
-                self._add(
-                    event.id, _parent_of(event.call), "approval", event.tool, at, self._end - at, "waiting", event
-                )
+                state = "stopped" if self._ended else "waiting"
+                self._add(event.id, _parent_of(event.call), "approval", event.tool, at, self._end - at, state, event)
             case e.ApprovalAnswered():
                 span = self._made[event.id]
                 span.duration_ms, span.details = at - milliseconds(span.start), event

@@ -1,7 +1,7 @@
 """Finding turns by their figures. Nothing here is text, so it outlives erasure."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -68,11 +68,21 @@ class TurnFilter(Struct, frozen=True, forbid_unknown_fields=True):
         return {condition: value for condition, value in conditions.items() if value is not None}
 
 
+def read_bound(name: str, text: str) -> datetime:
+    """A period's `since` or `until`, in UTC unless it says otherwise. A day counts whole at either end."""
+    try:
+        given = datetime.fromisoformat(text)
+        whole_day = name == "until" and len(text) <= len("2030-01-31")
+        return given.replace(tzinfo=given.tzinfo or UTC) + timedelta(days=whole_day)
+    except (ValueError, OverflowError):
+        raise BadInput(f"`{name}` must be a date or a time such as 2030-01-31 or 2030-01-31T08:00Z.") from None
+
+
 def read_filter(given: Mapping[str, str], users: Users) -> TurnFilter:
-    """From a query string. An empty field is none, a day stands for its start, and a user's name may be in any case."""
-    fields = {name: value.strip() for name, value in given.items() if value.strip()}
+    """From a query string. An empty field is none, and a user's name may be in any case."""
+    fields: dict[str, Any] = {name: value.strip() for name, value in given.items() if value.strip()}
     for name in fields.keys() & {"since", "until"}:
-        fields[name] += "T00:00:00" * (len(fields[name]) == len("2000-01-01"))
+        fields[name] = read_bound(name, fields[name])
     if known := users.find(fields.get("user", "")):
         fields["user"] = known.name
     try:

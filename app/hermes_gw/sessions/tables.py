@@ -9,9 +9,8 @@ from hermes_gw.sessions import events as e
 _CHANGE = "UPDATE sessions SET version = ?, bytes = bytes + ?{} WHERE id = ?"
 _PLAIN, _ACTIVE, _LABELS = (_CHANGE.format(more) for more in ("", ", active_at = ?", ", labels = ?"))
 _STATUS = _CHANGE.format(", status = ?, status_at = ?, active_at = max(active_at, ?)")
-_BEGUN = (
-    "INSERT OR REPLACE INTO turns VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?7, ?8, NULL, NULL, NULL, NULL, 0, NULL, NULL)"
-)
+_BEGUN = """INSERT OR REPLACE INTO turns (id, session, user, agent, channel, trace, first, last, at, tokens)
+    VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?7, ?8, 0)"""
 _CALLED = "UPDATE turns SET last = ?1, tokens = tokens + ?2, cost = coalesce(cost + ?3, cost, ?3) WHERE id = ?4"
 _ENDED = "UPDATE turns SET last = ?, duration_ms = ? - at, outcome = ?, model = ?, intent = ? WHERE id = ?"
 # Durations are rounded up to two figures. A day then has a few hundred rows, which give its percentiles.
@@ -59,6 +58,7 @@ def _sessions(record: Record[e.SessionEvent]) -> Iterator[Statement]:
                 yield "INSERT OR IGNORE INTO with_files VALUES (?)", (id,)
         case e.ApprovalAsked():
             yield _PLAIN, (version, size, id)
+            yield "UPDATE turns SET asked_approval = 1 WHERE id = ?", (event.turn,)
             yield (
                 "INSERT OR REPLACE INTO approvals VALUES (?, ?, ?, ?, ?)",
                 (event.id, id, event.turn, event.call, event.payer.user),
@@ -100,7 +100,7 @@ SESSIONS = Projection(
         """CREATE TABLE turns (
             id TEXT PRIMARY KEY, session TEXT, user TEXT, agent TEXT, channel TEXT, trace TEXT, first INTEGER,
             last INTEGER, at INTEGER, duration_ms INTEGER, outcome TEXT, model TEXT, intent TEXT, tokens INTEGER,
-            cost REAL, score REAL) WITHOUT ROWID""",
+            cost REAL, score REAL, asked_approval INTEGER) WITHOUT ROWID""",
         "CREATE INDEX open_turns ON turns (id) WHERE outcome IS NULL",
         "CREATE INDEX turns_by_user ON turns (user, id)",
         "CREATE INDEX turns_by_trace ON turns (trace) WHERE trace IS NOT NULL",

@@ -13,6 +13,7 @@ from hermes_gw.insight.cost import EPOCH, Days, Grouping, Spend
 from hermes_gw.insight.overview import TREND_DAYS, every_day
 
 _LONGEST = 366
+_PRESETS = {"Today": 1, "7 days": 7, "30 days": 30}
 _LATEST = date(9000, 1, 1)
 
 
@@ -53,7 +54,7 @@ async def show(visit: Visit) -> Shown:
         "since": since,
         "until": until,
         "today": today,
-        "days": timedelta,
+        "presets": {label: today - timedelta(count - 1) for label, count in _PRESETS.items()},
         "earlier": (_date(days.before.first), _date(days.before.last)),
         "total": await costs.total(days),
         "before": await costs.total(days.before),

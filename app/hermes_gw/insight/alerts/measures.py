@@ -14,6 +14,8 @@ Probes = Mapping[str, Callable[[], Awaitable[float]]]
 
 # A turn counts in the window in which it ended. The longest ones began well before it.
 _ENDED = "FROM turns WHERE id >= ?1 AND at + duration_ms >= ?2"
+# The time that a person takes to approve a call says nothing of the gateway.
+_TIMED = f"{_ENDED} AND asked_approval IS NULL"
 _LONGEST_TURN = HOUR
 _RAN = "FROM audit WHERE at >= ?2 AND kind = 'tool' AND outcome IN ('ok', 'failed', 'timeout', 'interrupted')"
 _QUERIES = {
@@ -33,9 +35,9 @@ async def measure(journal: Journal, probes: Probes, metric: str, since: int) -> 
         return None if not rows or rows[0][0] is None else float(rows[0][0])
 
     if metric in probes:
-        return await probes[metric]()
+        return float(await probes[metric]())
     if metric in _PERCENTILES:
-        count = int(await one(f"SELECT count(*) {_ENDED}") or 0)
+        count = int(await one(f"SELECT count(*) {_TIMED}") or 0)
         slower = count - math.ceil(_PERCENTILES[metric] * count)
-        return await one(f"SELECT duration_ms / 1000.0 {_ENDED} ORDER BY duration_ms DESC LIMIT 1 OFFSET ?3", slower)
+        return await one(f"SELECT duration_ms / 1000.0 {_TIMED} ORDER BY duration_ms DESC LIMIT 1 OFFSET ?3", slower)
     return await one(_QUERIES[metric])

@@ -12,9 +12,20 @@ import msgspec
 from hermes_gw.core.messages import File, Foreign, Image, Message, Part, Role, Text, ToolCall, ToolResult
 from hermes_gw.core.tools import ToolSpec
 from hermes_gw.models.formats.translation import inline
-from hermes_gw.models.request import Request
+from hermes_gw.models.request import Parameters, Request
 
 _IMAGE_STARTS = {"/9j/": "jpeg", "R0lG": "gif", "UklG": "webp"}
+_SPELLINGS = {
+    "temperature": (),
+    "top_p": ("topP",),
+    "max_tokens": ("max_completion_tokens", "maxOutputTokens", "num_predict"),
+    "stop": ("stop_sequences", "stopSequences"),
+    "seed": (),
+    "presence_penalty": ("presencePenalty",),
+    "frequency_penalty": ("frequencyPenalty",),
+    "reasoning_effort": (),
+    "response_format": (),
+}
 
 
 def read_back(recorded: bytes) -> Request:
@@ -44,7 +55,25 @@ def read_back(recorded: bytes) -> Request:
         )
         for tool in declared
     ]
-    return Request("\n\n".join(instructions), messages, tools)
+    return Request("\n\n".join(instructions), messages, tools, _parameters(body))
+
+
+def _parameters(body: dict[str, Any]) -> Parameters:
+    """Those that every format has a name for. A provider's own would be refused by another."""
+    given = body | body.get("options", {}) | body.get("generationConfig", {})
+    found = {name: given[spelled] for name, all in _SPELLINGS.items() for spelled in (name, *all) if spelled in given}
+    match body.get("tool_choice") or body.get("toolConfig", {}).get("functionCallingConfig"):
+        case {"type": "tool", "name": name} | {"allowedFunctionNames": [name]}:
+            found["tool_choice"] = {"type": "function", "function": {"name": name}}
+        case {"type": "any"} | {"mode": "ANY"}:
+            found["tool_choice"] = "required"
+        case {"type": "none"} | {"mode": "NONE"}:
+            found["tool_choice"] = "none"
+        case str() | {"type": "function"} as choice:
+            found["tool_choice"] = choice
+        case _:
+            pass
+    return Parameters.of(found)
 
 
 def _parts(said: dict[str, Any], names: dict[str, str]) -> Iterator[Part]:
