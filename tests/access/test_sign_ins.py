@@ -1,3 +1,4 @@
+import asyncio
 import time
 
 import jwt
@@ -128,9 +129,37 @@ async def test_jwts_of_the_configured_issuer_are_accepted_and_no_others(start, s
     ):
         (await Caller(site, bad).get("/api/sessions")).error(401)
     assert len(asked) == 1
+    with pytest.raises(Unauthorized, match="A JWT works on the API only"):
+        await site.gateway.sign_ins.with_key(token(), "here")
     pem = KEY.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo).decode()
     for source, good in (({"public_key": pem}, token()), ({"secret": "x" * 32}, token("x" * 32, "HS256"))):
         assert (await site.reload(auth={"jwt": ISSUER | source})).ok
         assert (await Caller(site, good).get("/api/sessions")).ok["items"]
     await site.admin.request("PATCH", "/api/admin/users", {"name": "jwt:admin", "disabled": True})
     (await Caller(site, good).get("/api/sessions")).error(401)
+
+
+async def test_a_known_key_does_not_wait_for_a_fetch_that_another_request_started(start, serve):
+    asked, answer = asyncio.Event(), asyncio.Event()
+    published = {"one": KEY}
+
+    async def keys(request):
+        asked.set()
+        await answer.wait()
+        jwk = jwt.algorithms.ECAlgorithm.to_jwk
+        return web.json_response(
+            {"keys": [jwk(key.public_key(), as_dict=True) | {"kid": kid} for kid, key in published.items()]}
+        )
+
+    site = await start(auth={"jwt": ISSUER | {"jwks_url": await serve("GET", "/keys", keys)}})
+    known = Caller(site, token())
+    answer.set()
+    assert (await known.get("/api/sessions")).status == 200
+    asked.clear(), answer.clear()
+    published["two"] = OTHER_KEY
+    site.gateway.identifier.jwts._asked_at -= 11
+    new = asyncio.create_task(Caller(site, token(OTHER_KEY, kid="two")).get("/api/sessions"))
+    await asked.wait()
+    assert (await known.get("/api/sessions")).status == 200 and not new.done()
+    answer.set()
+    assert (await new).status == 200

@@ -72,12 +72,37 @@ async def test_bodies_are_bounded_and_tries_are_throttled(start):
     assert [reply.status for reply in replies] == [401] * 19 + [429] and int(replies[-1].headers["Retry-After"]) > 0
 
 
-async def test_a_key_with_lesser_roles_sets_no_password_without_the_present_one(site):
-    lesser, new = await visitor(await site.user("admin", role="user")), {"password": PASSWORD, "again": PASSWORD}
-    (await lesser.change("/console/password", new)).error(403)
-    (await lesser.change("/console/password", new | {"present": "a guess at it"})).error(401)
+async def test_a_key_s_sign_in_sets_no_first_password_so_revoking_the_key_shuts_its_holder_out(site, alice):
+    person, new = await visitor(alice), {"password": PASSWORD, "again": PASSWORD}
+    page = await person.page("account")
+    assert "Ask an admin to set one" in page.text and "password" not in page.values("name", "input")
+    for body in (new, new | {"present": "a guess at it"}):
+        assert "one-time link" in (await person.change("/console/password", body)).error(403)["message"]
+    assert (await site.admin.request("DELETE", f"/api/admin/keys/{alice.key}")).ok
+    (await Visitor(site).try_sign_in(name="alice", password=PASSWORD)).error(401)
 
+
+async def test_every_kind_of_sign_in_needs_the_present_password_to_change_it(site, alice):
+    assert (await site.admin.request("PUT", "/api/admin/users/password", {"name": "alice", "password": PASSWORD})).ok
+    new = {"password": "another long one", "again": "another long one"}
+    for way in (
+        {"key": alice.key},
+        {"token": site.gateway.sign_ins.link("alice")},
+        {"name": "alice", "password": PASSWORD},
+    ):
+        person = await Visitor(site).sign_in(**way)
+        assert "present" in (await person.page("account")).values("name", "input")
+        assert "present password" in (await person.change("/console/password", new)).error(403)["message"]
+    (await person.change("/console/password", new | {"present": "a guess at it"})).error(401)
+    with_key = await visitor(alice)
+    assert (await person.change("/console/password", new | {"present": PASSWORD})).ok == {}
+    await person.page("account"), await with_key.page("account")
+
+
+async def test_a_link_s_sign_in_sets_the_first_password_and_a_lesser_key_gains_nothing_by_changing_it(site):
+    lesser, new = await visitor(await site.user("admin", role="user")), {"password": PASSWORD, "again": PASSWORD}
     own, other = [await Visitor(site).sign_in(token=site.gateway.sign_ins.link("admin")) for _ in range(2)]
+    assert {"password", "again", "present"} & set((await own.page("account")).values("name")) == {"password", "again"}
     assert "differ" in (await own.change("/console/password", new | {"again": "x"})).error(400)["message"]
     assert (await own.change("/console/password", new)).ok == {}
     await own.page("overview"), await other.page("overview", 401)

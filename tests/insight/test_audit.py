@@ -9,6 +9,7 @@ import pytest
 
 from hermes_gw.engine.masking import masked
 from hermes_gw.telemetry.redaction import Redactor
+from tests.console.visitor import visitor
 from tests.fakes.model import Say
 from tests.fakes.tools import Tools
 from tests.harness import until
@@ -103,6 +104,50 @@ async def test_admin_actions_are_there_too(site, alice):
     assert entries[0]["arguments"]["user"] == "alice" and alice.key not in json.dumps(entries)
 
 
+async def test_reading_another_s_text_is_audited_once_and_no_other_read_is(site, alice, monkeypatch):
+    monkeypatch.setattr("hermes_gw.insight.audit._PAGE", 1)
+    for caller in (alice, alice, site.admin):
+        await caller.call("lookup", {"k": "a"})
+        site.clock.skip(minutes=1)
+    console = await visitor(site.admin)
+
+    async def reads():
+        entries = await site.audit(kind="admin")
+        return [(e["user"], e["tool"], e["arguments"]) for e in entries[::-1] if e["tool"].startswith("audit.")]
+
+    first = (await site.admin.get("/api/admin/audit", kind="tool", limit=1)).ok
+    assert (await site.admin.get("/api/admin/audit/summary")).ok["items"]
+    assert "lookup" in (await site.admin.get("/api/admin/audit/export", user="admin")).text
+    await console.page("audit", by="tool")
+    assert await reads() == []
+
+    assert [entry["user"] for entry in await site.audit(kind="tool", cursor=first["next"])] == ["alice"] * 2
+    await console.page("audit", user="alice", ok="true")
+    assert len((await site.admin.get("/api/admin/audit/export", tool="lookup", format="jsonl")).text.splitlines()) == 3
+    assert await reads() == [
+        ("admin", "audit.read", {"kind": "tool"}),
+        ("admin", "audit.read", {"user": "alice", "ok": True}),
+        ("admin", "audit.export", {"tool": "lookup"}),
+    ]
+
+    everything, paged, page = await site.audit(), [], {"next": ""}
+    while page["next"] is not None:
+        page = (await site.admin.get("/api/admin/audit", limit=2, cursor=page["next"])).ok
+        paged += page["items"]
+    assert paged[0]["tool"] == "audit.read" and paged[1:] == everything
+
+
+async def test_a_caller_s_own_trace_id_finds_the_calls_of_all_its_turns(site, alice, model):
+    trace = "ab" * 16
+    for k, headers in (("a", {"traceparent": f"00-{trace}-{'cd' * 8}-01"}),) * 2 + (("other", {}),):
+        model.script(Say(calls=[("lookup", {"k": k})]), Say("done"))
+        assert (await alice.send("go", headers=headers)).ok
+    entries = await site.audit(trace_id=trace)
+    assert [entry["arguments"] for entry in entries] == [{"k": "a"}] * 2
+    assert await site.audit(trace_id=entries[0]["trace_id"]) == entries[:1]
+    assert (await site.admin.get("/api/admin/audit/summary", trace_id=trace)).ok["items"][0]["calls"] == 2
+
+
 async def test_the_export_is_whole_and_safe_in_a_spreadsheet(site, alice, monkeypatch):
     monkeypatch.setattr("hermes_gw.insight.audit._PAGE", 2)
     for name in ("lookup", "=cmd()", "@SUM(1)", "lookup", "lookup"):
@@ -126,7 +171,10 @@ async def test_entries_outlive_rollback_and_erasure_for_90_days(site, alice):
     assert (entry["user"], entry["ok"], entry["arguments"], entry["result"]) == ("alice", True, None, None)
     await site.user("later")
     await site.pass_time(days=2)
-    assert [entry["arguments"]["user"] for entry in await site.audit()] == ["later"]
+    assert [(entry["tool"], entry["arguments"].get("user")) for entry in await site.audit()] == [
+        ("keys.create", "later"),
+        ("audit.read", None),
+    ]
 
 
 @pytest.mark.parametrize(

@@ -63,16 +63,21 @@ class Jwts:
 
     async def _key(self, id: str | None) -> Any:
         """Anyone can send an unknown key id, so the issuer is asked seldom. While it is down, known keys hold."""
-        async with self._asking:
-            age = time.monotonic() - self._asked_at
-            if age > (_KEYS_HOLD_SECONDS if id in self._keys else _ASK_AGAIN_SECONDS):
-                self._asked_at = time.monotonic()
-                await self._fetch()
+        # A fetch counts from its start, so a known key never queues behind one that is under way.
+        if id not in self._keys or self._is_due(id):
+            async with self._asking:
+                if self._is_due(id):
+                    self._asked_at = time.monotonic()
+                    await self._fetch()
+                    self._asked_at = time.monotonic()  # Or after a timeout, each who waited would ask in turn.
         if id not in self._keys and self._cause:
             raise Unavailable(f"The issuer's keys cannot be fetched: {self._cause}.", retry_after=_ASK_AGAIN_SECONDS)
         if id not in self._keys:
             raise Unauthorized("The token is not signed with one of the issuer's keys.")
         return self._keys[id]
+
+    def _is_due(self, id: str | None) -> bool:
+        return time.monotonic() - self._asked_at > (_KEYS_HOLD_SECONDS if id in self._keys else _ASK_AGAIN_SECONDS)
 
     async def _fetch(self) -> None:
         try:

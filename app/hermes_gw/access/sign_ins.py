@@ -111,6 +111,8 @@ class SignIns:
 
     async def with_key(self, key: str, address: str) -> str:
         self._throttle("address", address, _TRIES_BY_ADDRESS)
+        if key.count(".") == 2:
+            raise Unauthorized("A JWT works on the API only. Sign in with a key, a password or a one-time link.")
         if not key.strip().startswith("hgw_"):
             raise Unauthorized("The key is not known.")
         try:
@@ -181,7 +183,7 @@ class SignIns:
         return record is not None and record.body is not None
 
     async def set_password(self, name: str, password: str | None) -> None:
-        """None removes it. A password gives the user's own roles, so the caller must have those, or be an admin."""
+        """None removes it. A password gives the user's own roles and outlasts any key, so callers check who asks."""
         user = self._users.find(name)
         if user is None:
             raise NotFound(f"There is no user {name[:100]!r}.")

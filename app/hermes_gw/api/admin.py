@@ -8,6 +8,7 @@ from litestar import delete, get, patch, post, put
 from litestar.params import FromPath, QueryParameter
 from msgspec import Meta, Struct
 
+from hermes_gw.access import granting
 from hermes_gw.access.roles import ADMIN
 from hermes_gw.access.sign_ins import sign_in_url
 from hermes_gw.access.users import FIRST_ADMIN, Key, User, new_secret
@@ -79,6 +80,7 @@ class Reloaded(Struct):
 async def create_key(request: ApiRequest) -> CreatedKey:
     """Make a key, and its user if need be. This reply is the only place where the key appears."""
     asked, users, secret = await request.read(NewKey), request.gateway.users, new_secret()
+    granting.check_key(users, request.user, asked.user, asked.role, front_end=bool(asked.user_header))
     key = await users.create_key(
         asked.user,
         secret,
@@ -117,6 +119,7 @@ async def list_users(request: ApiRequest, limit: Limit = 100, cursor: Cursor = N
 async def create_user(request: ApiRequest) -> User:
     """Add a user with no key yet."""
     asked = await request.read(NewUser)
+    granting.check_user(request.gateway.users, request.user, asked.name, asked.roles or ())
     user = await request.gateway.users.create(asked.name, asked.roles)
     await request.audit("users.add", name=user.name, roles=user.roles)
     return user
@@ -126,6 +129,8 @@ async def create_user(request: ApiRequest) -> User:
 async def change_user(request: ApiRequest) -> User:
     """Set a user's roles, or disable or enable the user."""
     asked = await request.read(UserChange)
+    if asked.roles or asked.disabled is False:
+        granting.check_user(request.gateway.users, request.user, asked.name, asked.roles or ())
     user = await request.gateway.users.update(asked.name, asked.roles, asked.disabled)
     await request.audit("users.change", name=user.name, roles=user.roles, disabled=user.disabled)
     return user
@@ -135,6 +140,8 @@ async def change_user(request: ApiRequest) -> User:
 async def set_password(request: ApiRequest) -> Named:
     """Set a user's password for the console, or with null remove it. Their sign-ins without a key end."""
     asked = await request.read(NewPassword)
+    if asked.password is not None:
+        granting.check_user(request.gateway.users, request.user, asked.name)
     await request.gateway.sign_ins.set_password(asked.name, asked.password)
     await request.audit("users.password", name=asked.name, removed=asked.password is None)
     return Named(asked.name)

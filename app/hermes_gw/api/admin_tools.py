@@ -159,7 +159,8 @@ def _filter(request: ApiRequest) -> Filter:
 @get("/api/admin/audit", permission=AUDIT, query=AuditQuery)
 async def audit(request: ApiRequest, limit: Limit = 100, cursor: Cursor = None) -> Page[AuditEntry]:
     """Tool calls, refusals, approvals and admin actions, newest first."""
-    return page(await request.insight.audit.entries(_filter(request), cursor, limit + 1), limit, lambda entry: entry.id)
+    entries = await request.insight.audit.read(request.user.user, _filter(request), cursor, limit)
+    return page(entries, limit, lambda entry: entry.id)
 
 
 @get("/api/admin/audit/summary", permission=AUDIT, query=AuditQuery)
@@ -177,7 +178,8 @@ async def audit_export(request: ApiRequest, format: FromQuery[Literal["csv", "js
     """All matching entries as a file. The CSV is safe to open in a spreadsheet."""
     headers = {"Content-Disposition": f'attachment; filename="audit.{format}"'}
     media_type = "text/csv" if format == "csv" else "application/jsonl"
-    return Stream(request.insight.audit.export(_filter(request), format), media_type=media_type, headers=headers)
+    lines = request.insight.audit.export(request.user.user, _filter(request), format)
+    return Stream(lines, media_type=media_type, headers=headers)
 
 
 ROUTES = [list_versions, register, remove, roll_out, roll_back, audit, audit_summary, audit_export]

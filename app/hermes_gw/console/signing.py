@@ -82,22 +82,20 @@ async def sign_out(visit: Visit) -> Response[Any]:
     return _set_cookie(visit, Response({}, headers=HEADERS), COOKIE, "", 0)
 
 
-def has_own_roles(visit: Visit) -> bool:
-    """A password gives the user's own roles, so a key with other ones must not be a way to set it."""
-    user = visit.gateway.users.find(visit.user.user)
-    return user is not None and set(user.roles) == set(visit.user.roles)
-
-
 async def change_password(visit: Visit) -> Response[Any]:
     identity, gateway = visit.identify_change(), visit.gateway
     asked = await visit.read(NewPassword)
     if asked.password != asked.again:
         raise BadInput("The two new passwords differ.")
     await gateway.admission.admit_edit(identity.user)
-    if not has_own_roles(visit):
+    if gateway.sign_ins.has_password(identity.user):  # A stolen cookie must not take the account over.
         if not asked.present:
-            raise Forbidden("This key has other roles than your own, so give your present password, or ask an admin.")
+            raise Forbidden("Give your present password. If you have forgotten it, an admin can set a new one.")
         await gateway.sign_ins.check_password(identity.user, asked.present)
+    elif identity.key_id:  # The password would outlast the key's revocation.
+        raise Forbidden(
+            "A sign-in with a key cannot set a first password. Ask an admin for one, or for a one-time link."
+        )
     await gateway.sign_ins.set_password(identity.user, asked.password)
     await gateway.actions.record(identity.user, "users.password", {"name": identity.user, "removed": False})
     if not identity.key_id:  # The change has ended every sign-in without a key, and this one is to go on.

@@ -126,6 +126,7 @@ class Filter(Struct, frozen=True):
     source: str | None = None
     session_id: str | None = None
     trace_id: str | None = None
+    """A turn's id, or the one that its caller sent in `traceparent`."""
     ok: bool | None = None
     since: int | None = None
     until: int | None = None
@@ -137,13 +138,13 @@ class Filter(Struct, frozen=True):
             "kind = ?": self.kind,
             "source = ?": self.source,
             "stream = ?": self.session_id and e.stream_of(self.session_id),
-            "trace = ?": self.trace_id,
+            "trace IN (SELECT ? UNION SELECT id FROM turns WHERE turns.trace = ?)": self.trace_id,
             "(outcome = 'ok') = ?": self.ok,
             "at >= ?": self.since,
             "at < ?": self.until,
         }
         given = {sql: value for sql, value in conditions.items() if value not in (None, "")}
-        return " AND ".join(given) or "1", list(given.values())
+        return " AND ".join(given) or "1", [value for sql, value in given.items() for _ in range(sql.count("?"))]
 
 
 class Audit:
@@ -152,7 +153,27 @@ class Audit:
         self._journal = journal
         self._recorder = recorder
 
-    async def entries(self, filter: Filter, before: str | None, limit: int) -> list[AuditEntry]:
+    async def read(self, reader: str, filter: Filter, before: str | None, limit: int) -> list[AuditEntry]:
+        """A page, and one entry more if there is a next page. That one is not for showing."""
+        entries = await self._entries(filter, before, limit + 1)
+        await self._record_reading(reader, "audit.read", filter, entries[:limit])
+        return entries
+
+    async def _record_reading(self, reader: str, action: str, filter: Filter, shown: list[AuditEntry]) -> bool:
+        """Only a read of others' text is recorded, or looking at the audit would fill it. Says whether it was.
+
+        An approval's user is the one who answered, and the call that it shows may be anyone's.
+        """
+        if private := any(
+            (entry.kind == "approval" or (entry.kind == "tool" and entry.user != reader))
+            and (entry.arguments or entry.result)
+            for entry in shown
+        ):
+            given = {name: value for name, value in msgspec.structs.asdict(filter).items() if value is not None}
+            await self._recorder.record(reader, action, given)
+        return private
+
+    async def _entries(self, filter: Filter, before: str | None, limit: int) -> list[AuditEntry]:
         """Newest first, from below the entry with the id `before`."""
         where, parameters = filter.where()
         if before:
@@ -187,11 +208,12 @@ class Audit:
         )
         return [AuditSum(*row) for row in rows]
 
-    async def export(self, filter: Filter, format: Literal["csv", "jsonl"]) -> AsyncIterator[bytes]:
+    async def export(self, reader: str, filter: Filter, format: Literal["csv", "jsonl"]) -> AsyncIterator[bytes]:
         if format == "csv":
             yield "\ufeff".encode() + csv_lines([AuditEntry.__struct_fields__])
-        before = None
-        while entries := await self.entries(filter, before, _PAGE):
+        before, recorded = None, False
+        while entries := await self._entries(filter, before, _PAGE):
+            recorded = recorded or await self._record_reading(reader, "audit.export", filter, entries)
             before = entries[-1].id
             if format == "csv":
                 yield csv_lines([[cell(value) for value in msgspec.structs.astuple(entry)] for entry in entries])

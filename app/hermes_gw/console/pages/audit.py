@@ -1,14 +1,13 @@
 """The audit's entries, or their sums."""
 
-from datetime import date
 from typing import Literal, get_args
 
 from msgspec import Struct
 
 from hermes_gw.console.visit import PAGE, Shown, Visit
-from hermes_gw.core.ids import DAY
+from hermes_gw.core.ids import milliseconds
 from hermes_gw.insight.audit import Filter, Grouping, Kind
-from hermes_gw.insight.cost import EPOCH
+from hermes_gw.insight.turns import read_bound
 
 
 class Asked(Struct, frozen=True):
@@ -18,14 +17,17 @@ class Asked(Struct, frozen=True):
     session_id: str | None = None
     trace_id: str | None = None
     ok: Literal["true", "false"] | None = None
-    since: date | None = None
-    until: date | None = None
+    since: str | None = None
+    until: str | None = None
     by: Grouping | None = None
     cursor: str | None = None
 
     @property
     def filter(self) -> Filter:
-        since, until = ((day - EPOCH).days * DAY if day else None for day in (self.since, self.until))
+        since, until = (
+            milliseconds(read_bound(name, text)) if text else None
+            for name, text in (("since", self.since), ("until", self.until))
+        )
         ok = None if self.ok is None else self.ok == "true"
         return Filter(self.user, self.tool, self.kind, None, self.session_id, self.trace_id, ok, since, until)
 
@@ -37,4 +39,5 @@ async def show(visit: Visit) -> Shown:
     if asked.by:
         sums = await audit.summary(asked.filter, asked.by, asked.cursor or "", PAGE + 1)
         return shown | {"rows": visit.paged(sums, lambda row: row.key)}
-    return shown | {"rows": visit.paged(await audit.entries(asked.filter, asked.cursor, PAGE + 1), lambda row: row.id)}
+    entries = await audit.read(visit.user.user, asked.filter, asked.cursor, PAGE)
+    return shown | {"rows": visit.paged(entries, lambda row: row.id)}

@@ -1,7 +1,6 @@
 """What is one's own besides sessions: approvals, memory, schedules, usage and the account."""
 
 from hermes_gw.access.sign_ins import SHORTEST_PASSWORD
-from hermes_gw.console.signing import has_own_roles
 from hermes_gw.console.visit import PAGE, Paged, Shown, Visit
 from hermes_gw.core.ids import moment
 from hermes_gw.gateway.memory import check_has_memory
@@ -45,7 +44,6 @@ async def account(visit: Visit) -> Shown:
     gateway, name = visit.gateway, visit.user.user
     return {
         "has_password": gateway.sign_ins.has_password(name),
-        "has_own_roles": has_own_roles(visit),
         "shortest": SHORTEST_PASSWORD,
         "zone": gateway.schedules.zone_of(name),
     }
