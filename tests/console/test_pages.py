@@ -11,6 +11,7 @@ from aiohttp.test_utils import RawTestServer
 from hermes_gw.api.app import ROUTES
 from hermes_gw.console.pages.overview import least_rounded_to
 from hermes_gw.console.table import PAGES
+from hermes_gw.core.ids import moment
 from hermes_gw.core.messages import Usage
 from tests.console.visitor import Html, visitor
 from tests.fakes.model import Fail, Say
@@ -258,3 +259,15 @@ async def test_long_lists_are_paged_without_loss(start):
 @pytest.mark.parametrize(("p95", "least"), [(0, 0), (7, 7), (100, 100), (110, 101), (1000, 991), (25_000, 24_001)])
 def test_the_link_behind_the_p95_includes_the_turns_that_were_rounded_up_to_it(p95, least):
     assert least_rounded_to(p95) == least
+
+
+async def test_the_audit_page_and_its_file_hold_the_same_days(site):
+    site.clock.skip_to_morning()
+    day = str(moment(site.clock()).date())
+    await site.user("within")
+    site.clock.skip(days=1)
+    await site.user("later")
+    person = await visitor(site.admin)
+    page = await person.page("audit", since=day, until=day)
+    file = await person.get(next(url for url in page.values("href") if "/export" in url))
+    assert [("within" in text, "later" in text) for text in (page.text, file.text)] == [(True, False)] * 2

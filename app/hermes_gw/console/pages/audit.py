@@ -1,5 +1,6 @@
 """The audit's entries, or their sums."""
 
+from datetime import datetime
 from typing import Literal, get_args
 
 from msgspec import Struct
@@ -23,11 +24,12 @@ class Asked(Struct, frozen=True):
     cursor: str | None = None
 
     @property
+    def bounds(self) -> dict[str, datetime]:
+        return {name: read_bound(name, text) for name in ("since", "until") if (text := getattr(self, name))}
+
+    @property
     def filter(self) -> Filter:
-        since, until = (
-            milliseconds(read_bound(name, text)) if text else None
-            for name, text in (("since", self.since), ("until", self.until))
-        )
+        since, until = (milliseconds(moment) if moment else None for moment in map(self.bounds.get, ("since", "until")))
         ok = None if self.ok is None else self.ok == "true"
         return Filter(self.user, self.tool, self.kind, None, self.session_id, self.trace_id, ok, since, until)
 
@@ -35,6 +37,7 @@ class Asked(Struct, frozen=True):
 async def show(visit: Visit) -> Shown:
     asked, audit = visit.query(Asked), visit.insight.audit
     chosen = {name: getattr(asked, name, None) for name in Filter.__struct_fields__}
+    chosen |= {name: moment.isoformat() for name, moment in asked.bounds.items()}  # So the file has the same period.
     shown = {"by": asked.by, "groupings": get_args(Grouping), "chosen": chosen}
     if asked.by:
         sums = await audit.summary(asked.filter, asked.by, asked.cursor or "", PAGE + 1)
