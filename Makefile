@@ -14,8 +14,10 @@ SOURCES := $(shell find app/hermes_gw packaging -type f -not -name '*.pyc' -not 
 # Most tests wait for sockets or children for a part of their time, so one more than the cores keeps them all busy.
 JOBS ?= $(shell n=$$(nproc); echo $$((n < 8 ? n + 1 : 8)))
 BENCHMARKS ?= tokens turn export pages compression long_session run_code plan intent memory
+# The cluster's engine, which the executable then carries. Empty for none.
+NATS_SERVER ?= $(wildcard build/nats/nats-server)
 
-.PHONY: run setup local test binary e2e bench constraints
+.PHONY: run setup local test binary e2e bench constraints always
 .DELETE_ON_ERROR:
 # Two pips must not write to one environment at once.
 .NOTPARALLEL:
@@ -76,8 +78,15 @@ $(CLEAN)/.fresh: $(PROJECT)
 	@$(MAKE) --no-print-directory $(CLEAN)/bin/pip
 	@touch $@
 
+# It changes only when another engine is chosen, whatever the age of that file.
+build/engine.sum: always
+	@mkdir -p build
+	@$(if $(NATS_SERVER),sha256sum < '$(NATS_SERVER)',echo none) > $@.new
+	@cmp -s $@.new $@ && rm $@.new || mv $@.new $@
+
 # setuptools would carry a deleted module over from its earlier build.
-dist/hermes-gw: $(PROJECT) $(NATIVE) $(SOURCES) $(CLEAN)/.fresh
+dist/hermes-gw: $(PROJECT) $(NATIVE) $(SOURCES) $(CLEAN)/.fresh build/engine.sum
 	rm -rf build/lib.*
 	$(CLEAN)/bin/python $(INSTALL) '.[binary]'
-	$(CLEAN)/bin/pyinstaller --noconfirm --clean --log-level WARN --workpath build/pyinstaller packaging/hermes-gw.spec
+	NATS_SERVER='$(NATS_SERVER)' \
+		$(CLEAN)/bin/pyinstaller --noconfirm --clean --log-level WARN --workpath build/pyinstaller packaging/hermes-gw.spec

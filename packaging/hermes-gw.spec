@@ -1,5 +1,6 @@
 # PyInstaller's recipe for dist/hermes-gw. `make binary` runs it in an environment that holds no optional package.
 
+import os
 import runpy
 import shutil
 from importlib.metadata import distribution
@@ -59,12 +60,20 @@ analysis = Analysis(
 # pip's own notes are of no use here, and hold a path of the build machine.
 datas = [entry for entry in analysis.datas if Path(entry[0]).name not in ("direct_url.json", "INSTALLER", "RECORD")]
 
+# The cluster's engine goes in as it is: as data it is not stripped, and it keeps its permission to run.
+engine = []
+if program := os.environ.get("NATS_SERVER"):
+    if not shutil.which(Path(program).absolute()):
+        raise SystemExit(f"NATS_SERVER names {program}, which is not a program.")
+    engine.append(("engine/nats-server", str(Path(program).resolve()), "DATA"))
+
 # Every start unpacks the libraries, so they are stripped. The bootloader passes each signal on to the gateway.
 EXE(
     PYZ(analysis.pure),
     analysis.scripts,
     analysis.binaries,
     datas,
+    engine,
     SANDBOX_PYTHON["files"](Path(workpath)),
     name="hermes-gw",
     strip=True,
