@@ -14,6 +14,7 @@ from hermes_gw.api import (
     admin_tools,
     channels,
     chat,
+    cluster,
     insight,
     intent,
     knowledge,
@@ -57,6 +58,7 @@ ROUTES: list[Any] = [
     *knowledge.ROUTES,
     *admin.ROUTES,
     *admin_tools.ROUTES,
+    *cluster.ROUTES,
     *operations.ROUTES,
     openapi,
 ]

@@ -43,10 +43,11 @@ async def healthz() -> Health:
 async def readyz(request: ApiRequest) -> Health:
     """A turn can be taken and stored. A model that is down does not fail this."""
     await request.gateway.check_ready()
+    await request.control.cluster.check_ready()
     return Health("ready")
 
 
-@get("/metrics", permission=PUBLIC, media_type="text/plain")
+@get("/metrics", permission=PUBLIC, even_cut_off=True, media_type="text/plain")
 async def metrics(request: ApiRequest) -> Response[bytes]:
     """Prometheus text. It needs the permission `monitor`, unless `observability.public_metrics` is set."""
     if not request.control.public_metrics:
@@ -54,7 +55,7 @@ async def metrics(request: ApiRequest) -> Response[bytes]:
     return Response(request.gateway.metrics.text(), media_type="text/plain; version=0.0.4")
 
 
-@get("/api/admin/status", permission=MONITOR)
+@get("/api/admin/status", permission=MONITOR, even_cut_off=True)
 async def status(request: ApiRequest) -> Status:
     """The load, and the state of each model."""
     gateway, control = request.gateway, request.control

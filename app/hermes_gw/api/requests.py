@@ -16,6 +16,7 @@ from msgspec import Struct
 from hermes_gw.access.identify import OPERATOR
 from hermes_gw.access.sign_ins import COOKIE, CSRF_HEADER, check_csrf
 from hermes_gw.api.settings import ServerSettings
+from hermes_gw.cluster.service import Cluster
 from hermes_gw.core.errors import BadInput, GatewayError, TooLarge, Unauthorized
 from hermes_gw.core.identity import Identity
 from hermes_gw.core.nesting import MAX_DEPTH, nested_deeper
@@ -33,6 +34,8 @@ ANY_KEY = "any key"
 SHARED_KEYS = "shared_keys"
 EDITS = "edits"
 SAME_FOR_ALL = "same_for_all"
+EVEN_CUT_OFF = "even_cut_off"
+"""It answers on a node that cannot reach its cluster, from what that node last knew."""
 
 MAX_VALUES = 200_000
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[{,'))
@@ -48,6 +51,7 @@ class Control(Protocol):
     address: str | None
     """None when this is a command's own process, which serves nobody else."""
     started_at: int
+    cluster: Cluster
 
     def notes(self) -> dict[str, str]:
         """The state of the parts that the wiring runs, in a line each."""
@@ -90,6 +94,9 @@ def traceparent(connection: ASGIConnection[Any, Any, Any, Any]) -> str:
 
 
 async def identify(connection: ASGIConnection[Any, Any, Any, Any]) -> Identity:
+    catch_up = site_of(connection).gateway.sessions.peers.catch_up
+    if catch_up is not None and EVEN_CUT_OFF not in connection.route_handler.opt:
+        await catch_up()
     if "operator" in connection.scope:
         return OPERATOR
     scheme, _, key = (header(connection, "Authorization") or "").partition(" ")

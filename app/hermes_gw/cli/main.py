@@ -4,6 +4,7 @@ import rich_click as click
 
 from hermes_gw.cli import access, channels, insight, intent, knowledge, memory, operate, schedules, tools
 from hermes_gw.cli.chat import chat
+from hermes_gw.cli.cluster import cluster
 from hermes_gw.cli.sessions import sessions
 from hermes_gw.cli.tokens import tokens
 
@@ -12,6 +13,7 @@ from hermes_gw.cli.tokens import tokens
     commands=[
         *operate.COMMANDS,
         chat,
+        cluster,
         *access.COMMANDS,
         *channels.COMMANDS,
         *insight.COMMANDS,

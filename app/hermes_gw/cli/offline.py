@@ -38,7 +38,7 @@ def own_gateway(place: Place, *, chats: bool) -> Iterator[Path]:
             assembly = await stack.enter_async_context(assemble(surroundings, Configuration(observability=_QUIET)))
             await assembly.ensure_admin_key()
             assembly.apply(replace(configuration, observability=_QUIET))
-            if chats:  # A new turn waits behind the unfinished ones of its session.
+            if chats and not assembly.cluster.is_member:  # A new turn waits behind the unfinished ones of its session.
                 await assembly.gateway.lanes.recover()
             listener = stack.enter_context(listen_privately(folder / ADMIN_SOCKET))
             app = applications(Site(assembly.gateway, assembly, assembly.insight))[1]

@@ -23,11 +23,11 @@ from hermes_gw.api.requests import Site
 from hermes_gw.api.server import listen, listen_privately, load_certificate, serving, url_of
 from hermes_gw.cli.options import ADMIN_SOCKET, Place, find_place
 from hermes_gw.cli.settings import Flags, load
-from hermes_gw.cli.wiring import ADMIN_KEY, Assembly, Surroundings, assemble, check
+from hermes_gw.cli.wiring import Assembly, Surroundings, assemble, check
 from hermes_gw.console import WANTS_LINK
 from hermes_gw.console.mount import Backend, with_console
 from hermes_gw.core.errors import GatewayError
-from hermes_gw.store.directory import locked
+from hermes_gw.store.directory import ADMIN_KEY, locked
 from hermes_gw.telemetry.log import LibraryHandler, Log
 from hermes_gw.tools.contract import Tool
 
@@ -49,7 +49,7 @@ async def running(surroundings: Surroundings) -> AsyncIterator[Assembly]:
         assembly.tls = load_certificate(configuration.server.tls) if configuration.server.tls else None
         assembly.address = url_of(listener, assembly.tls is not None)
         api, private = applications(Site(assembly.gateway, assembly, assembly.insight))
-        public = with_console(api, Backend(assembly.gateway, assembly.insight, assembly.notes))
+        public = with_console(api, Backend(assembly.gateway, assembly.insight, assembly.cluster, assembly.notes))
         admin = stack.enter_context(listen_privately(data_dir / ADMIN_SOCKET))
         stack.callback((data_dir / ADMIN_SOCKET).unlink, missing_ok=True)
         await stack.enter_async_context(serving(private, admin, configuration.server))

@@ -14,6 +14,7 @@ from hermes_gw.access.settings import AuthSettings
 from hermes_gw.api.settings import ServerSettings
 from hermes_gw.channels.table import AnyChannel
 from hermes_gw.cli.options import Place
+from hermes_gw.cluster.settings import ClusterSettings
 from hermes_gw.config.reader import convert, read_tree
 from hermes_gw.core.errors import ConfigError
 from hermes_gw.core.units import Name, Settings
@@ -53,6 +54,7 @@ class Configuration(Settings, frozen=True):
     memory: MemorySettings = MemorySettings()
     schedules: ScheduleSettings = ScheduleSettings()
     alerts: AlertSettings = AlertSettings()
+    cluster: ClusterSettings = ClusterSettings()
     sandbox: SandboxSettings = SandboxSettings()
     private_files: tuple[str, ...] = ()
     outbound: OutboundSettings = OutboundSettings()

@@ -24,7 +24,9 @@ from hermes_gw.store.directory import DATABASE
 _HEALTH = {"healthy": 1, "degraded": 0.5, "unhealthy": 0}
 
 
-def watch(gateway: Gateway, client: Client, sandbox: LocalSandbox, data_dir: Path) -> Insight:
+def watch(
+    gateway: Gateway, client: Client, sandbox: LocalSandbox, data_dir: Path, ill_members: Callable[[], int]
+) -> Insight:
     channels, catalog = gateway.channels, gateway.catalog
 
     def disk_used() -> float:
@@ -36,7 +38,7 @@ def watch(gateway: Gateway, client: Client, sandbox: LocalSandbox, data_dir: Pat
             await gateway.check_ready()
         except GatewayError:
             return 1
-        return gateway.admission.shedding
+        return ill_members() + gateway.admission.shedding
 
     def now(read: Callable[[], float]) -> Callable[[], Awaitable[float]]:
         async def probe() -> float:
@@ -67,6 +69,7 @@ def watch(gateway: Gateway, client: Client, sandbox: LocalSandbox, data_dir: Pat
     gateway.lanes.on_end = insight.exporter.turn_ended
     metrics = gateway.metrics
     metrics.gauge("hermes_disk_used_ratio", "Of the data directory's disk.", disk_used)
+    metrics.gauge("hermes_cluster_unhealthy", "Members that are down, or were just repaired.", ill_members)
     metrics.gauge("hermes_database_bytes", "The database file.", lambda: (data_dir / DATABASE).stat().st_size)
     metrics.gauge(
         "hermes_export_queue_depth", "Traces that wait for the collector.", lambda: len(insight.exporter.waiting)

@@ -15,9 +15,13 @@ from hermes_gw.access import events as access_events
 from hermes_gw.access.roles import Roles
 from hermes_gw.access.users import FIRST_ADMIN, new_secret
 from hermes_gw.api.server import load_certificate
+from hermes_gw.cli.clustering import GatewayWork
 from hermes_gw.cli.settings import Configuration
 from hermes_gw.cli.tool_wiring import plan_tools
 from hermes_gw.cli.watching import watch
+from hermes_gw.cluster import members
+from hermes_gw.cluster.service import Cluster
+from hermes_gw.cluster.work import Box
 from hermes_gw.config.reader import secrets_in
 from hermes_gw.core import ids
 from hermes_gw.core.errors import ConfigError
@@ -41,8 +45,8 @@ from hermes_gw.sandbox.service import LocalSandbox
 from hermes_gw.sessions import events as session_events
 from hermes_gw.sessions.spend import SPEND
 from hermes_gw.sessions.tables import SESSIONS
-from hermes_gw.store.directory import DATABASE, write_private
-from hermes_gw.store.journal import open_journal
+from hermes_gw.store.directory import ADMIN_KEY, DATABASE, write_private
+from hermes_gw.store.journal import LocalJournal, open_journal
 from hermes_gw.store.workspaces import Disk
 from hermes_gw.telemetry.log import Log, LogFile
 from hermes_gw.tools import events as tool_events
@@ -67,8 +71,8 @@ STREAM_KINDS = (
     *channel_events.STREAMS,
     *finder.STREAMS,
     *memory.STREAMS,
+    members.STREAMS,
 )
-ADMIN_KEY = "admin.key"
 _LAST_POSTS_SECONDS = 3
 
 
@@ -126,11 +130,18 @@ class Surroundings(NamedTuple):
 class Assembly:
     """A gateway with its configuration. Implements the API's `Control`."""
 
-    def __init__(self, gateway: Gateway, client: Client, sandbox: LocalSandbox, surroundings: Surroundings) -> None:
+    def __init__(
+        self, gateway: Gateway, journal: LocalJournal, client: Client, sandbox: LocalSandbox, surroundings: Surroundings
+    ) -> None:
         self.gateway = gateway
         self.sandbox = sandbox
         self.mcp = Servers(gateway.toolbox.registry, sandbox, surroundings.environment, gateway.log)
-        self.insight = watch(gateway, client, sandbox, surroundings.data_dir)
+        self.insight = watch(gateway, client, sandbox, surroundings.data_dir, lambda: self.cluster.unhealthy())
+        self._work = GatewayWork(gateway, self.insight)
+        disk, peers = gateway.toolbox.files.disk, gateway.sessions.peers
+        self.cluster: Cluster = Cluster(
+            Box(surroundings.data_dir, journal, disk, peers, surroundings.clock, gateway.log, self._work)
+        )
         self.address: str | None = None
         self.started_at = ids.now()
         self.tls: ssl.SSLContext | None = None
@@ -174,6 +185,7 @@ class Assembly:
         gateway.housekeeping.settings_changed()
         gateway.log.set_level(configuration.observability.log_level)
         self.insight.configure(configuration.observability, configuration.alerts)
+        self.cluster.settings, self._work.configuration = configuration.cluster, configuration
         self.server = configuration.server
         self.public_metrics = configuration.observability.public_metrics
 
@@ -241,31 +253,34 @@ class Assembly:
         """What a gateway does unasked. A command's own process does none of it."""
         gateway = self.gateway
         self._open_log()
-        await self.insight.alerts.load()
         self.insight.start()
         gateway.catalog.warm_up()
         self.sandbox.warm_up()
         self.mcp.start()
         gateway.keeper.start()
-        gateway.channels.courier.open = True
-        if resumed := await gateway.lanes.recover():
+        is_single = not self.cluster.is_member
+        gateway.channels.courier.open = is_single
+        if is_single and (resumed := await gateway.lanes.recover()):
             gateway.log.info("recovering", turns=resumed)
-        await gateway.channels.start()
-        gateway.schedules.start()
+        await self._work.lead(is_single)
+        await self.cluster.start()
         self._housekeeping = asyncio.create_task(gateway.housekeeping.run())
 
     async def drain(self, seconds: float) -> None:
         gateway = self.gateway
+        await self.cluster.leave_ring()
         await gateway.channels.stop_taking()
         gateway.intake.open = False
         if self._housekeeping is not None:
             self._housekeeping.cancel()
             await asyncio.wait([self._housekeeping])
-        await gateway.schedules.close()
+        await self._work.stop_leading()
         if unfinished := await gateway.lanes.drain(seconds, gateway.direct.running):
             gateway.log.warning("left_for_next_start", turns=unfinished)
         await gateway.channels.close(min(seconds, _LAST_POSTS_SECONDS))
         await self.insight.close()
+        await self._work.close()
+        await self.cluster.close()
 
 
 @asynccontextmanager
@@ -289,7 +304,7 @@ async def assemble(surroundings: Surroundings, configuration: Configuration) -> 
         await gateway.intents.load()
         await gateway.keeper.load()
         stack.push_async_callback(gateway.keeper.close)
-        assembly = Assembly(gateway, client, sandbox, surroundings)
+        assembly = Assembly(gateway, journal, client, sandbox, surroundings)
         stack.push_async_callback(assembly.mcp.close)
         assembly.apply(configuration)
         stack.push_async_callback(assembly.drain, 0)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from hermes_gw.cluster.engine import CLIENT_OFFSET, SYSTEM_USER, USER, endpoint
+from hermes_gw.core.tasks import within
 from hermes_gw.telemetry.log import Log
 
 if TYPE_CHECKING:
@@ -116,7 +117,7 @@ class Bus:
         if self._client is not None:
             # What was said last, such as a farewell, is still sent.
             with contextlib.suppress(Exception):
-                await asyncio.wait_for(self._client.flush(), 0.5)
+                await within(self._client.flush(), 0.5)
         task.cancel()
         await asyncio.wait([task])
 

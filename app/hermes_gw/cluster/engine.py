@@ -15,6 +15,7 @@ from pathlib import Path
 
 from hermes_gw.cluster.certificates import AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE
 from hermes_gw.core.errors import ConfigError
+from hermes_gw.core.tasks import within
 from hermes_gw.outbound.children import child_environment
 from hermes_gw.telemetry.log import Log
 
@@ -43,7 +44,7 @@ _STEADY_SECONDS = 30
 def find_program(configured: str | None) -> str:
     """The configured one, else the executable's own, else the one on PATH. It is asked its version, which blocks."""
     advice = f"A cluster needs {_PROGRAM} {'.'.join(map(str, _OLDEST))} or newer: install it on PATH, or name it"
-    advice += " in the cluster's settings."
+    advice += " in cluster.engine."
     if configured:
         program = shutil.which(Path(configured).expanduser())
     else:
@@ -154,7 +155,7 @@ class Engine:
                 pause = _FIRST_BACKOFF_SECONDS
             self._log.error("cluster_engine_ended", cause=cause, retry_in=pause)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._closing.wait(), pause)
+                await within(self._closing.wait(), pause)
             pause = min(2 * pause, _MAX_BACKOFF_SECONDS)
         _settle(started, "it was stopped")
 

@@ -24,6 +24,8 @@ _OWN_PERMISSIONS = {page.permission for page in PAGES if page.menu == YOURS}
 
 def _showing(page: Page) -> Handler:
     async def show(visit: Visit) -> Response[Any]:
+        if not page.even_cut_off:
+            await visit.catch_up()
         identity = visit.identify()
         if page.permission is not None and not page.opens_for(identity):
             await _audit_refusal(visit, page)
@@ -90,6 +92,7 @@ def _get(paths: str | list[str], handler: Handler) -> HTTPRouteHandler:
 def _post(path: str, handler: Handler) -> HTTPRouteHandler:
     @route(path, http_method="POST", status_code=200)
     async def post(request: Visit) -> Response[Any]:
+        await request.catch_up()
         return await handler(request)
 
     return post

@@ -6,6 +6,7 @@ from functools import cache
 
 from litestar.types import ASGIApp, Receive, Scope, Send
 
+from hermes_gw.cluster.service import Cluster
 from hermes_gw.gateway.gateway import Gateway
 from hermes_gw.insight.service import Insight
 
@@ -16,6 +17,7 @@ _DOORS = frozenset({"/", "/sign-in", "/sign-out", "/console"})
 class Backend:
     gateway: Gateway
     insight: Insight
+    cluster: Cluster
     notes: Callable[[], dict[str, str]]
     """The state of the parts that the wiring runs, in a line each."""
 

@@ -9,6 +9,7 @@ from hermes_gw.console.pages import (
     audit,
     channels,
     chat,
+    cluster,
     cost,
     intent,
     knowledge,
@@ -37,6 +38,8 @@ class Page(NamedTuple):
     title: str
     menu: str | None = None
     """Its part of the navigation, where its icon is the one named like its path."""
+    even_cut_off: bool = False
+    """It opens on a node that cannot reach its cluster."""
 
     @property
     def url(self) -> str:
@@ -66,6 +69,7 @@ PAGES = (
     Page("alerts", "alerts", alerts.show, MONITOR, "Alerts", OBSERVE),
     Page("audit", "audit", audit.show, AUDIT, "Audit", OBSERVE),
     Page("models", "models", models.show, MONITOR, "Models", MANAGE),
+    Page("cluster", "cluster", cluster.show, MONITOR, "Cluster", MANAGE, even_cut_off=True),
     Page("tools", "tools", tools.listing, ADMIN, "Tools", MANAGE),
     Page("tools/{name:str}", "tool", tools.versions, ADMIN, "Tool"),
     Page("channels", "channels", channels.show, MONITOR, "Channels", MANAGE),

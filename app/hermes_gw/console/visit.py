@@ -52,6 +52,10 @@ class Visit(Request[Identity, Any, Any]):
     def cookie(self) -> str:
         return self.cookies.get(COOKIE, "")
 
+    async def catch_up(self) -> None:
+        if (catch_up := self.gateway.sessions.peers.catch_up) is not None:
+            await catch_up()
+
     def identify(self) -> Identity:
         """Raises Unauthorized."""
         identity = self.scope["user"] = self.gateway.sign_ins.identify(self.cookie)

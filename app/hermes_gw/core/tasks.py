@@ -1,8 +1,10 @@
 """Ending tasks."""
 
 import asyncio
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Awaitable, Iterable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 async def end_all(tasks: Iterable["asyncio.Future[Any]"]) -> None:
@@ -11,3 +13,9 @@ async def end_all(tasks: Iterable["asyncio.Future[Any]"]) -> None:
     for task in ending:
         task.cancel()
     await asyncio.gather(*ending, return_exceptions=True)
+
+
+async def within(work: Awaitable[T], seconds: float | None) -> T:
+    """Raises TimeoutError. Python 3.11's `wait_for` loses a cancellation that comes just as its work ends."""
+    async with asyncio.timeout(seconds):
+        return await work

@@ -15,6 +15,7 @@ from hermes_gw.core.errors import Conflict, NotFound
 from hermes_gw.core.identity import Identity
 from hermes_gw.core.ids import moment
 from hermes_gw.core.journal import Entry
+from hermes_gw.core.tasks import within
 from hermes_gw.engine.live import ApprovalNeeded, LiveTurn
 from hermes_gw.models.repair import parse_arguments
 from hermes_gw.sessions import events as e
@@ -65,7 +66,7 @@ class Approvals:
                 if self.on_asked is not None:
                     await self.on_asked(turn, shown)
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(answered.wait(), (asked.expires - sessions.clock()) / 1000)
+                    await within(answered.wait(), (asked.expires - sessions.clock()) / 1000)
             finally:
                 del self._answered[asked.id]
             unanswered = e.entry(e.ApprovalAnswered(turn.id, asked.id, approved=False))
@@ -105,6 +106,9 @@ class Approvals:
             return [Entry(e.ApprovalAnswered(turn.id, id, approved, identity.user), details)]
 
         await self._sessions.change(session, decide)
+        self.was_answered(id)
+        return approval
+
+    def was_answered(self, id: str) -> None:
         if answered := self._answered.get(id):
             answered.set()
-        return approval

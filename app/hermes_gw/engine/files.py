@@ -2,10 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from hermes_gw.core.errors import StorageError
 from hermes_gw.core.files import StoredFile
@@ -18,7 +18,17 @@ from hermes_gw.store.workspaces import Disk, Seen
 T = TypeVar("T")
 
 _IDLE_SECONDS = 3600
-_OUT_OF_STEP = -1
+_OUT_OF_STEP, _BEHIND = -1, -2
+# A fork's blobs reach the other nodes before its first event does.
+_UNCLAIMED_SECONDS = 600
+
+
+class Replicas(Protocol):
+    """The other nodes' disks. What returns will be there before any event that is appended afterwards."""
+
+    async def send_blobs(self, session_id: str, files: Iterable[StoredFile]) -> None: ...
+
+    async def link_blobs(self, source_id: str, target_id: str, files: Iterable[StoredFile]) -> None: ...
 
 
 async def _on_disk(work: Callable[[], T]) -> T:
@@ -50,6 +60,7 @@ class Files:
     def __init__(self, sessions: Sessions, disk: Disk) -> None:
         self.disk = disk
         self.capacity: int | None = None
+        self.replicas: Replicas | None = None
         self._sessions = sessions
         self._folders: dict[str, _Folder] = {}
 
@@ -82,9 +93,12 @@ class Files:
             changes = await _on_disk(lambda: self.disk.changes(session.id, folder.workspace, folder.files, folder.seen))
             if changes:
                 size = sum(file.size for file in changes.values() if file)
+                if self.replicas is not None:
+                    await self.replicas.send_blobs(session.id, filter(None, changes.values()))
                 await self._sessions.append(session, e.entry(e.FilesChanged(trace_id, size), e.FileChanges(changes)))
                 folder.files = {path: file for path, file in (folder.files | changes).items() if file}
-            folder.version = session.view.files.version
+            elsewhere = self.replicas is not None and folder.files != session.view.files.resolved()
+            folder.version = _BEHIND if elsewhere else session.view.files.version
 
     async def write(self, session: Session, trace_id: str, path: str, data: bytes) -> str:
         async with self.using(session) as workspace:
@@ -94,12 +108,18 @@ class Files:
 
     async def share(self, source: Session, target: Session, files: dict[str, StoredFile]) -> None:
         await _on_disk(lambda: self.disk.share(source.id, target.id, files.values()))
+        if self.replicas is not None:
+            await self.replicas.link_blobs(source.id, target.id, files.values())
+
+    def _may_yet_come(self, name: str) -> bool:
+        is_unknown = self.replicas is not None and self._sessions.journal.record(e.stream_of(name)) is None
+        return is_unknown and self.disk.blobs_age(name) < _UNCLAIMED_SECONDS
 
     async def tidy(self) -> None:
         """Remove the blobs of sessions that are erased or never came to be, and the folders that nobody uses."""
         blobs, folders = await _on_disk(self.disk.owners)
         for name in blobs:
-            if not self._sessions.exists(name):
+            if not (self._sessions.exists(name) or self._may_yet_come(name)):
                 await _on_disk(partial(self.disk.drop_blobs, name))
         for name in folders:
             known = name in self._folders

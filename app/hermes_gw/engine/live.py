@@ -57,6 +57,8 @@ class LiveTurn:
         self._interruptible: asyncio.Task[Any] | None = None
         self._interrupted = False
         self.parked_calls = 0
+        self.draft: str | None = None
+        """The text so far, where another node runs the turn and nobody here follows it."""
         self._limit: tuple[float, str] | None = None
         self._timer: asyncio.TimerHandle | None = None
 
@@ -67,11 +69,16 @@ class LiveTurn:
 
     def text_so_far(self) -> str:
         """Of the step under way. It is for a draft that can be rewritten, so reading it commits the turn to nothing."""
+        if self.draft is not None:
+            return self.draft
         latest = takewhile(lambda progress: isinstance(progress, Delta), reversed(self._progress))
         return "".join([delta.text for delta in latest if isinstance(delta, Delta) and delta.kind == "text"][::-1])
 
     def mark(self) -> int:
         return len(self._progress)
+
+    def since(self, mark: int) -> list[Progress]:
+        return self._progress[mark:]
 
     def retract(self, mark: int) -> None:
         """Drop what a failed attempt wrote, if nobody has seen it."""
@@ -137,6 +144,10 @@ class LiveTurn:
             self._stop_reason = reason
             if self._interruptible is not None:
                 self._interrupted = self._interruptible.cancel()
+
+    @property
+    def stop_reason(self) -> str | None:
+        return self._stop_reason
 
     @property
     def is_stopped(self) -> bool:

@@ -7,12 +7,18 @@ import asyncio
 from hashlib import sha256
 from weakref import WeakValueDictionary
 
+from msgspec.structs import replace
+
 from hermes_gw.core.ids import DAY
-from hermes_gw.core.journal import Entry, Event, Journal, Record, StreamKind
+from hermes_gw.core.journal import Entry, Event, Record, StreamKind
+from hermes_gw.sessions.events import stream_of
+from hermes_gw.sessions.repository import Sessions
 
 IDEMPOTENCY = "idempotency"
 CONVERSATION = "conversation"
 IDEMPOTENCY_HOLDS = DAY
+# Twice the time after which a node gives up an append, and with it its epoch.
+_PENDING_MS = 30_000
 
 
 class Claimed(Event, frozen=True, tag="claimed"):
@@ -20,6 +26,8 @@ class Claimed(Event, frozen=True, tag="claimed"):
     turn: str = ""
     request: str = ""
     """A digest of the request, salted with the key."""
+    by: int = 0
+    """In a cluster, the epoch of the node that made it."""
 
 
 STREAMS = (StreamKind(IDEMPOTENCY, Claimed), StreamKind(CONVERSATION, Claimed))
@@ -35,8 +43,9 @@ def fingerprint(*parts: str | bytes) -> str:
 
 
 class Claims:
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
+    def __init__(self, sessions: Sessions) -> None:
+        self._sessions = sessions
+        self._journal = sessions.journal
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def lock(self, stream: str) -> asyncio.Lock:
@@ -46,5 +55,21 @@ class Claims:
     def current(self, stream: str) -> Record[Claimed] | None:
         return self._journal.record(stream)
 
+    async def settled(self, stream: str) -> Record[Claimed] | None:
+        """The lock does not reach other nodes. So one that has just claimed is waited for, unless it is dead."""
+        while (claim := self.current(stream)) and self._is_pending(claim):  # noqa: ASYNC110 - rare, and soon over
+            await asyncio.sleep(0.02)
+        return claim
+
+    def _is_pending(self, claim: Record[Claimed]) -> bool:
+        peers, event = self._sessions.peers, claim.event
+        if event.by == peers.epoch or event.by not in peers.alive or self._sessions.clock() - claim.at > _PENDING_MS:
+            return False
+        if event.turn:
+            return not self._journal.lookup("SELECT 1 FROM turns WHERE id = ?", (event.turn,))
+        return self._journal.record(stream_of(event.session)) is None
+
     async def claim(self, stream: str, replacing: Record[Claimed] | None, claim: Claimed) -> None:
+        if epoch := self._sessions.peers.epoch:
+            claim = replace(claim, by=epoch)
         await self._journal.append(stream, replacing.version if replacing else 0, [Entry(claim)])

@@ -144,7 +144,7 @@ class _Run:
         gateway, session, key = self._gateway, self._session, self._inbound.idempotency
         if session is None:
             return self.say(p.NO_TURN)
-        claims, visible = Claims(gateway.journal), {message.id for message in session.messages()}
+        claims, visible = Claims(gateway.sessions), {message.id for message in session.messages()}
         stream = key and f"{IDEMPOTENCY}/{fingerprint(self._identity.user, key.key, 'command', session.id)}"
         shown = [turn for turn in session.turns.values() if any(m.id in visible for m in turn.input.messages[-1:])]
         if stream and (earlier := claims.current(stream)):

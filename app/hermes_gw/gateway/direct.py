@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from hermes_gw.access.actions import Actions
 from hermes_gw.core import ids
-from hermes_gw.core.errors import Conflict, GatewayError, NotFound, Unavailable
+from hermes_gw.core.errors import Conflict, GatewayError, NotFound, Unavailable, VersionConflict
 from hermes_gw.core.identity import Identity
 from hermes_gw.engine.context import Services
 from hermes_gw.engine.gate import Gate, Presented, Refused, Request, Result
@@ -63,7 +63,7 @@ class DirectCalls:
         self._sessions = sessions
         self._toolbox = toolbox
         self._admission = admission
-        self._claims = Claims(sessions.journal)
+        self._claims = Claims(sessions)
 
     async def call(
         self, identity: Identity, channel: str, name: str, arguments: dict[str, Any], session_id: str | None
@@ -100,12 +100,14 @@ class DirectCalls:
         """Calls that name no session share one, so that a file written by one is there for the next."""
         stream = f"{CONVERSATION}/{fingerprint(identity.user, 'tool calls')}"
         async with self._claims.lock(stream):
-            named = self._claims.current(stream)
+            named = await self._claims.settled(stream)
             with suppress(NotFound):
                 session = await self._sessions.owned(identity, named.event.session if named else "")
                 if not self._sessions.is_full(session) and not self._admission.caps.is_spent(session):
                     return session
             session = self._sessions.blank(channel)
-            await self._claims.claim(stream, named, Claimed(session.id))
-            await self._sessions.append(session, e.entry(e.Created(identity.user, "", channel), _LABELS))
-            return session
+            with suppress(VersionConflict):
+                await self._claims.claim(stream, named, Claimed(session.id))
+                await self._sessions.append(session, e.entry(e.Created(identity.user, "", channel), _LABELS))
+                return session
+        return await self._own_session(identity, channel)  # Another node has made one.

@@ -18,6 +18,8 @@ class Housekeeping:
     def __init__(self, sessions: Sessions, outbox: Outbox, files: Files, log: Log) -> None:
         self.chores: list[Callable[[], Awaitable[None]]] = []
         """Further work of each round."""
+        self.leading = True
+        """In a cluster one node does the round for all, and the others only clean their own disks."""
         self._files = files
         self._sessions = sessions
         self._outbox = outbox
@@ -30,7 +32,12 @@ class Housekeeping:
 
     async def once(self) -> None:
         async with self._lock:
-            await self._round()
+            await (self._round() if self.leading else self._own_disk())
+
+    async def _own_disk(self) -> None:
+        await self._sessions.journal.merge_index("terms")
+        await self._sessions.journal.scrub()
+        await self._files.tidy()
 
     async def _round(self) -> None:
         sessions = self._sessions

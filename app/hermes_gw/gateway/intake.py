@@ -171,8 +171,12 @@ class Intake:
         if inbound.keep and inbound.options != NO_OPTIONS:
             data = msgspec.json.encode(inbound.options)
             pieces = (Piece(own_scope(created, session.stream), digest_of(data), data),)
-        if session.open_turns:
+        peers = self._sessions.peers
+        # A call whose client keeps the history runs where that history is.
+        if session.open_turns or (peers.owns is not None and inbound.keep and not peers.owns(session.id)):
             accepted = replace(accepted, started=False)
+        elif peers.epoch:
+            accepted = replace(accepted, runner=peers.epoch)
         context = inbound.reply_to.context if inbound.reply_to else None
         body = e.Input(tuple(messages), pieces[0].digest if pieces else None, context)
         return [*entries, e.entry(accepted, body, pieces)]

@@ -1,7 +1,7 @@
 """Runs turns: one at a time in each session, sessions side by side. A lane needs nothing but the session's events."""
 
 import asyncio
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from itertools import takewhile
 from typing import Any
 
@@ -35,6 +35,9 @@ class Lanes:
         self.on_start: Callable[[Session, Turn, LiveTurn], None] = lambda session, turn, live: None
         """Told of each turn that has a reply address, as it starts or resumes."""
         self.on_end: Callable[[Turn], None] = lambda turn: None
+        self.next_own_turn: Callable[[Session], Awaitable[Turn | None]] | None = None
+        """In a cluster: waits until the session's first open turn is this node's to run. None ends the lane."""
+        self.on_wake: Callable[[Session], None] = lambda session: None
         self._services = services
         self._toolbox = toolbox
         self._admission = admission
@@ -46,7 +49,12 @@ class Lanes:
     def running(self) -> int:
         return len(self._lanes)
 
+    @property
+    def session_ids(self) -> list[str]:
+        return list(self._lanes)
+
     def wake(self, session: Session, *, resuming: bool = False) -> None:
+        self.on_wake(session)
         if session.id not in self._lanes:
             self._lanes[session.id] = asyncio.create_task(self._run(session, resuming))
 
@@ -61,7 +69,7 @@ class Lanes:
                 log.error("recovery_failed", session_id=id, cause=error.message)
                 continue
             for turn in session.open_turns:
-                self._adopt(session, turn)
+                self.adopt(session, turn)
                 count += 1
             self.wake(session, resuming=True)
         return count
@@ -69,14 +77,18 @@ class Lanes:
     def live_turn(self, session: Session, turn: Turn) -> LiveTurn | None:
         """None once the turn is over."""
         if turn.ended is None and turn.id not in self.live:
-            self._adopt(session, turn)
+            self.adopt(session, turn)
             self.wake(session)
         return self.live.get(turn.id)
 
-    def _adopt(self, session: Session, turn: Turn) -> LiveTurn:
+    def adopt(self, session: Session, turn: Turn) -> LiveTurn:
         self._admission.enter(turn.accepted.payer, session.id)
         self.live[turn.id] = LiveTurn(streaming=False)
         return self.live[turn.id]
+
+    def release(self, session: Session, turn: Turn) -> LiveTurn:
+        self._admission.leave(turn.accepted.payer, session.id)
+        return self.live.pop(turn.id)
 
     async def stop(self, session: Session, reason: str = STOPPED, only: Collection[Turn] | None = None) -> None:
         """End the running turn and those that wait. Their messages stay. Those behind a turn that goes on end later."""
@@ -110,6 +122,8 @@ class Lanes:
         unfinished = list(self.live.values())
         tasks = [*self._lanes.values(), *self._services.background, *other_work]
         await end_all(tasks)
+        # One that was cancelled before it began has run no `finally`.
+        self._lanes = {id: task for id, task in self._lanes.items() if not task.done()}
         told = "The gateway is restarting. A message in a session is kept, and will be answered there."
         for live in unfinished:
             live.disappoint(Unavailable(told, code="restarting", retry_after=5))
@@ -117,21 +131,25 @@ class Lanes:
 
     async def _run(self, session: Session, resuming: bool) -> None:
         try:
-            while session.open_turns:
-                turn = session.open_turns[0]
-                live = self.live.get(turn.id) or self._adopt(session, turn)
+            while True:
+                if self.next_own_turn is None:
+                    turn = session.open_turns[0] if session.open_turns else None
+                else:
+                    turn, resuming = await self.next_own_turn(session), False
+                if turn is None:
+                    break
+                live = self.live.get(turn.id) or self.adopt(session, turn)
                 await self._take(session, turn, live, resuming)
                 resuming = False
-                del self.live[turn.id]
-                self._admission.leave(turn.accepted.payer, session.id)
-                live.finish()
+                self.release(session, turn).finish()
                 self._report(session, turn)
         except Exception as error:
             self._services.log.exception("lane_crashed", error, session_id=session.id)
             for turn in session.open_turns:
-                if stranded := self.live.pop(turn.id, None):
-                    self._admission.leave(turn.accepted.payer, session.id)
-                    stranded.disappoint(GatewayError("The gateway failed on this session. Its log has the cause."))
+                if turn.id in self.live:
+                    self.release(session, turn).disappoint(
+                        GatewayError("The gateway failed on this session. Its log has the cause.")
+                    )
         finally:
             del self._lanes[session.id]
 
@@ -141,7 +159,7 @@ class Lanes:
             mark = e.Resumed(turn.id) if turn.started else e.Started(turn.id)
             await services.commit(session, lambda: [e.entry(mark)], live)
         try:
-            if resuming and session.created.kind == "call":
+            if turn.resumed and session.created.kind == "call":
                 raise Unavailable("The gateway restarted during this call. Send it again.", code="interrupted")
             if turn.resumed > MAX_RESUMES:
                 raise GatewayError(f"The gateway stopped {MAX_RESUMES} times during this turn, and gave it up.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 from hermes_gw.access.roles import MEMORY
 from hermes_gw.core import ids
@@ -18,7 +19,7 @@ from hermes_gw.gateway.memory_forgetting import sessions_repeating
 from hermes_gw.gateway.memory_summaries import Summaries
 from hermes_gw.gateway.memory_tools import memory_tools
 from hermes_gw.memory import tables
-from hermes_gw.memory.events import Origin, Shelf
+from hermes_gw.memory.events import Cleared, Dropped, Embedded, Filed, Granted, Kept, Origin, Shelf
 from hermes_gw.memory.personal import shelves_of
 from hermes_gw.memory.settings import MemorySettings
 from hermes_gw.memory.shelves import Item
@@ -86,9 +87,31 @@ class MemoryKeeper:
 
     async def chore(self) -> None:
         """It also takes up whatever a restart has interrupted."""
-        await self._memory.tidy()
+        await self._memory.tidy(shared=self._services.sessions.peers.owns is not None)
         await self._summaries.find_idle()
         await self._embedder.find_work()
+
+    def changed_elsewhere(self, records: Sequence[Record[Any]]) -> None:
+        memory, events = self._memory, [record.event for record in records]
+        shelves = {event.shelf for event in events if isinstance(event, Kept | Filed)}
+        memory.shelves.changed_elsewhere(shelves, erased=any(event.erases for event in events))
+        if any(isinstance(event, Embedded) for event in events):
+            first = self._services.sessions.journal.record(records[0].stream, 1)
+            if first is not None and isinstance(first.event, Kept):
+                memory.vectors.invalidate(first.event.shelf)
+        for event in events:
+            if isinstance(event, Cleared):
+                memory.vectors.invalidate(event.shelf)
+        if any(isinstance(event, Granted | Cleared | Dropped) for event in events):
+            memory.knowledge.load()
+
+    async def read_anew(self) -> None:
+        memory = self._memory
+        await memory.load()
+        stocked = [Shelf(kind, owner) for kind, owners in memory.shelves.stocked.items() for owner in owners]
+        memory.shelves.changed_elsewhere(stocked, erased=True)
+        for shelf in memory.vectors.shelves_held():
+            memory.vectors.invalidate(shelf)
 
     def _grew(self, shelf: Shelf, size: int) -> None:
         if shelf.kind != "knowledge":

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from hermes_gw.access.roles import CHAT, PRIORITY
 from hermes_gw.core import ids
-from hermes_gw.core.errors import Conflict, NotFound
+from hermes_gw.core.errors import Conflict, NotFound, VersionConflict
 from hermes_gw.core.identity import Identity
 from hermes_gw.gateway.claims import CONVERSATION, IDEMPOTENCY, IDEMPOTENCY_HOLDS, Claimed, Claims, fingerprint
 from hermes_gw.gateway.inbound import Idempotency, Inbound, Receipt
@@ -25,21 +25,25 @@ class Placement:
         self._sessions = sessions
         self._accept = intake.accept
         self._lanes = lanes
-        self._claims = Claims(sessions.journal)
+        self._claims = Claims(sessions)
 
     async def submit(self, inbound: Inbound) -> Receipt:
         inbound.identity.require(CHAT)
         if inbound.options.priority in ("high", "urgent"):
             inbound.identity.require(PRIORITY)
-        if inbound.idempotency is None:
-            return await self._place(inbound, None)
-        return await self._once(inbound, inbound.idempotency)
+        while True:
+            try:
+                if inbound.idempotency is None:
+                    return await self._place(inbound, None)
+                return await self._once(inbound, inbound.idempotency)
+            except VersionConflict:  # Another node claimed the name first.
+                continue
 
     async def _once(self, inbound: Inbound, idempotency: Idempotency) -> Receipt:
         stream = f"{IDEMPOTENCY}/{fingerprint(inbound.identity.user, idempotency.key)}"
         request = fingerprint(idempotency.key, idempotency.request)
         async with self._claims.lock(stream):
-            earlier = self._claims.current(stream)
+            earlier = await self._claims.settled(stream)
             if earlier is not None and self._sessions.clock() - earlier.at < IDEMPOTENCY_HOLDS:
                 session = await self._sessions.load(earlier.event.session)
                 turn = session.turns.get(earlier.event.turn)
@@ -67,11 +71,12 @@ class Placement:
             return await self._in_conversation(inbound, session, claim)
         stream = _conversation(identity, name, plain=plain)
         async with self._claims.lock(stream):
+            earlier = await self._claims.settled(stream)
             session = await self._named(identity, stream)
             if session is None:
 
                 async def claim_both(session_id: str, turn: str) -> None:
-                    await self._claims.claim(stream, self._claims.current(stream), Claimed(session_id))
+                    await self._claims.claim(stream, earlier, Claimed(session_id))
                     if claim is not None:
                         await claim(session_id, turn)
 

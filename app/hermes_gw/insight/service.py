@@ -10,7 +10,7 @@ from hermes_gw.core.errors import NotFound
 from hermes_gw.core.identity import Identity
 from hermes_gw.core.ids import DAY
 from hermes_gw.core.journal import Entry
-from hermes_gw.core.tasks import end_all
+from hermes_gw.core.tasks import end_all, within
 from hermes_gw.engine.context import Services
 from hermes_gw.engine.settings import AgentSettings
 from hermes_gw.insight.alerts.history import Alert
@@ -65,13 +65,13 @@ class Insight:
         self.alerts.configure(alerts)
 
     def start(self) -> None:
-        self._tasks = [asyncio.create_task(self.alerts.run()), asyncio.create_task(self.exporter.run())]
+        self._tasks = [asyncio.create_task(self.exporter.run())]
 
     async def close(self) -> None:
         tasks, self._tasks = self._tasks, []
         await end_all(tasks)
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self.exporter.flush(), _LAST_EXPORT_SECONDS)
+            await within(self.exporter.flush(), _LAST_EXPORT_SECONDS)
 
     def trace(self, id: str) -> Trace:
         row = self.turns.find(id)

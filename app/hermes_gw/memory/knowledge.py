@@ -154,11 +154,17 @@ class Knowledge:
             if self._shelves.stock(shelf) is None:
                 self._shelves.stocked["knowledge"].pop(collection, None)
 
-    async def tidy(self) -> None:
+    async def tidy(self, quiet_since: int) -> None:
         """Drop what a crash has left: documents that were never completed, and those that were superseded."""
         sql = f"""SELECT items.id, owner FROM items CROSS JOIN shelves ON shelves.id = row >> {ROW_BITS}
             WHERE {HEADS} AND items.kind = 'passage' AND NOT {FILED}"""
         for id, collection in await self._journal.query(sql):
             lock = self._shelves.lock(shelf_of(collection))
-            if not lock.locked() and self._journal.lookup(f"{sql} AND items.id = ?", (id,)):
+            last = self._journal.record(e.stream_of(id))
+            if (
+                last
+                and last.at <= quiet_since
+                and not lock.locked()
+                and self._journal.lookup(f"{sql} AND items.id = ?", (id,))
+            ):
                 await self._shelves.drop([id])

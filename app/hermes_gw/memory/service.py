@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from hermes_gw.core.ids import Clock
+from hermes_gw.core.ids import HOUR, Clock
 from hermes_gw.core.journal import Journal, StreamKind
 from hermes_gw.core.recent import Recent
 from hermes_gw.memory import index
@@ -73,8 +73,9 @@ class Memory:
         await self.knowledge.remove(name)
         self.vectors.invalidate(shelf_of(name))
 
-    async def tidy(self) -> None:
+    async def tidy(self, *, shared: bool) -> None:
+        """In a `shared` journal, a document that is unfinished may be one that another node is adding."""
         await self.shelves.finish_clearing()
         await self.personal.expire_summaries(self._clock() - self.settings.summary_retention.ms)
-        await self.knowledge.tidy()
+        await self.knowledge.tidy(self._clock() - HOUR * shared)
         await self._journal.merge_index("terms")

@@ -68,6 +68,14 @@ class Shelves:
         for kind, owner in await self.journal.query("SELECT kind, owner FROM shelves WHERE items"):
             self.stocked[kind][owner] = 0
 
+    def changed_elsewhere(self, added_to: Iterable[Shelf], erased: bool) -> None:
+        self.changes += 1
+        for shelf in added_to:
+            self.stocked[shelf.kind][shelf.owner] = self.changes
+        if erased:
+            self.erasures += 1
+            self._read.clear()
+
     def lock(self, shelf: Shelf) -> asyncio.Lock:
         """For whatever decides on a change to the shelf and then makes it."""
         return self._locks.setdefault(shelf, asyncio.Lock())
@@ -86,7 +94,10 @@ class Shelves:
         if last and last.body:
             return last.body
         key = random_bytes()
-        await self.journal.append(shelf.stream, last.version if last else 0, [Entry(e.KeyMade(shelf), key)])
+        try:
+            await self.journal.append(shelf.stream, last.version if last else 0, [Entry(e.KeyMade(shelf), key)])
+        except VersionConflict:  # Another node has made one.
+            return await self.key(shelf)
         return key
 
     async def begin(self, shelf: Shelf, entries: Sequence[Entry]) -> str:

@@ -69,6 +69,9 @@ class Vectors:
         for key in [key for key in self._cache if key.shelf == shelf]:
             del self._cache[key]
 
+    def shelves_held(self) -> set[Shelf]:
+        return {key.shelf for key in self._cache}
+
     async def close(self) -> None:
         for task in (tasks := list(self._loading.values())):
             task.cancel()

@@ -88,6 +88,8 @@ class Accepted(Event, frozen=True, tag="accepted"):
     """The job that sent it, with the time at which it was due."""
     traceparent: str = ""
     """The caller's W3C trace context, if it gave a valid one."""
+    runner: int = 0
+    """In a cluster, the epoch of the node that runs it, if it is `started`."""
 
 
 class Input(Body, frozen=True):
@@ -100,12 +102,14 @@ class Input(Body, frozen=True):
 
 class Started(Event, frozen=True, tag="started"):
     turn: str
+    runner: int = 0
 
 
 class Resumed(Event, frozen=True, tag="resumed"):
     """The gateway stopped during this turn, and takes it up again."""
 
     turn: str
+    runner: int = 0
 
 
 class Intent(Struct, frozen=True, array_like=True, gc=False):

@@ -7,9 +7,10 @@ from weakref import WeakValueDictionary
 from cachetools import LRUCache
 
 from hermes_gw.core import ids
-from hermes_gw.core.errors import NotFound, TooLarge, VersionConflict
+from hermes_gw.core.errors import NotFound, StorageError, TooLarge, VersionConflict
 from hermes_gw.core.identity import Identity
 from hermes_gw.core.journal import Entry, Journal, Record
+from hermes_gw.core.peers import Peers
 from hermes_gw.sessions.events import Erased, RolledBack, SessionEvent, StatusChanged
 from hermes_gw.sessions.session import Session
 from hermes_gw.sessions.settings import SessionSettings
@@ -42,6 +43,7 @@ class Sessions:
         """These erase what was drawn from sessions that are erased. Every sweep calls them."""
         self.reversals = 0
         """Rises with each rollback and change of status, by which what was drawn from a session can come or go."""
+        self.peers = Peers()
         self._node = node
         self._live: WeakValueDictionary[str, Session] = WeakValueDictionary()
         self._hot: LRUCache[str, Session] = LRUCache(settings.cache, _weight)
@@ -163,9 +165,35 @@ class Sessions:
         self._hot.pop(session.id, None)
         self._large.pop(session.id, None)
 
+    def changed_elsewhere(self, id: str, records: Sequence[Record[SessionEvent]]) -> None:
+        self.reversals += any(isinstance(record.event, _REVERSALS) for record in records)
+        if (session := self._live.get(id)) is not None:
+            session.behind, session.elsewhere = True, records[-1].version
+            if isinstance(records[-1].event, Erased):
+                self.cool(session)
+        for (user,) in self.journal.lookup("SELECT user FROM sessions WHERE id = ?", (id,)):
+            self.on_growth(user, sum(record.size + getattr(record.event, "bytes", 0) for record in records))
+
+    def held(self, id: str) -> Session | None:
+        """As it is in memory, if it is."""
+        return self._live.get(id)
+
+    def forget_all(self) -> None:
+        """The journal was replaced. What was folded from the old one is not trusted."""
+        for session in self._live.values():
+            session.behind = True
+        self._live, self.reversals = WeakValueDictionary(), self.reversals + 1
+        self._hot.clear()
+        self._large.clear()
+
     async def _catch_up(self, session: Session) -> None:
-        if not session.behind:
-            return
+        while session.behind:
+            await self._read_on(session)
+
+    async def _read_on(self, session: Session) -> None:
+        if self.peers.damaged is not None and not session.version:
+            self._check_end(session, self.peers.damaged)
+        session.elsewhere = 0  # All that is known by now will be in what is read.
         records = await self.journal.read(session.stream, session.version)
         self.reversals += any(isinstance(record.event, _REVERSALS) for record in records)
         erased = any(isinstance(record.event, Erased) for record in records)
@@ -174,8 +202,15 @@ class Sessions:
                 session.erased, session.version = True, record.version
             else:
                 session.apply(record)
-        session.behind = False
+        session.behind = session.version < session.elsewhere
         self._keep_hot(session)
+
+    def _check_end(self, session: Session, report: Callable[[str], None]) -> None:
+        """A stream that has lost its end shows no gap. This node would append to it what the others refuse."""
+        for (version,) in self.journal.lookup("SELECT version FROM sessions WHERE id = ?", (session.id,)):
+            if self.journal.record(session.stream, version) is None:
+                report(cause := f"Events of {session.stream} are missing on this node.")
+                raise StorageError(cause)
 
     def _keep_hot(self, session: Session) -> None:
         self.cool(session)

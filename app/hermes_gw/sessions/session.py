@@ -45,6 +45,7 @@ class Turn(Struct, eq=False):
     """The session's version just before it started."""
     steps: int = 0
     resumed: int = 0
+    taken_by: int | None = None
     calls_started: Mapping[int, int] = _NOTHING
     """The version of each ToolStarted, by its place among the calls of `answer`. The next two go by place too."""
     calls_finished: tuple[int, ...] = ()
@@ -63,6 +64,11 @@ class Turn(Struct, eq=False):
     ending: e.Ending = _NO_ENDING
     version: int = 0
     """The session's version when it ended."""
+
+    @property
+    def runner(self) -> int:
+        """Once it has started: the epoch of the node that runs it."""
+        return self.accepted.runner if self.taken_by is None else self.taken_by
 
     @property
     def trace_id(self) -> str:
@@ -91,6 +97,8 @@ class Session:
         self.lock = asyncio.Lock()
         self.behind = False
         """An append may have been stored without being folded: read the stream before trusting this."""
+        self.elsewhere = 0
+        """The last version that another node is known to have appended."""
         self.version = 0
         self.weight = 0
         self.created_at = self.active_at = self.status_at = 0
@@ -173,8 +181,10 @@ class Session:
                 self.important = event.important
                 self._label(record)
             case e.Started():
+                self.turns[event.turn].taken_by = event.runner
                 self._start(self.turns[event.turn])
             case e.Resumed():
+                self.turns[event.turn].taken_by = event.runner
                 self.turns[event.turn].resumed += 1
             case e.Recalled():
                 if event.items or event.fresh:

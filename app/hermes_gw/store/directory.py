@@ -10,6 +10,7 @@ from pathlib import Path
 from hermes_gw.core.errors import StorageError
 
 DATABASE = "hermes.db"
+ADMIN_KEY = "admin.key"
 
 
 class DirectoryInUse(StorageError):

@@ -1,4 +1,4 @@
-"""The journal of a single box, on one SQLite file."""
+"""The journal on one SQLite file: of a single box, or as one replica in a cluster."""
 
 import asyncio
 import sqlite3
@@ -7,15 +7,16 @@ from collections.abc import AsyncIterator, Awaitable, Collection, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import aiosqlite
 import msgspec
 
-from hermes_gw.core.errors import StorageError
+from hermes_gw.core.errors import StorageError, VersionConflict
 from hermes_gw.core.ids import Clock
-from hermes_gw.core.journal import Entry, Record, StreamKind, Verdict
+from hermes_gw.core.journal import Entry, Record, Statement, StreamKind, Verdict
 from hermes_gw.store.chain import SALT_BYTES
+from hermes_gw.store.changes import Append, Change, DropClaims, DropPieces, Freeze
 from hermes_gw.store.connections import open_reader, open_writer, refuse_unknown, storage_error, translated
 from hermes_gw.store.kinds import HEADER_COLUMNS, Kinds
 from hermes_gw.store.migrations import MIGRATIONS, Migration, migrate
@@ -32,6 +33,13 @@ _MOST_SEGMENTS = 8
 _EVENTS = (
     f"SELECT {HEADER_COLUMNS}, digest, data FROM events LEFT JOIN slots ON slots.id = events.slot WHERE stream = ?"
 )
+
+
+class Replicator(Protocol):
+    def submit(self, change: Change, events: Sequence[Entry] = ()) -> Awaitable[Any]:
+        """Put it into the cluster's log, and give what came of it here."""
+
+    def damaged(self, cause: str) -> None: ...
 
 
 class LocalJournal:
@@ -58,12 +66,17 @@ class LocalJournal:
         self._stream_reader = stream_reader
         self._search_reader = search_reader
         self._slow_reader = slow_reader
+        self.replicator: Replicator | None = None
+        """With one, every change takes the way through it, and comes back to `apply`."""
+        self.event_names = kinds.names
 
     @property
     def waiting(self) -> int:
         return self._writer.waiting
 
     def append(self, stream: str, expected_version: int, entries: Sequence[Entry]) -> Awaitable[list[Record[Any]]]:
+        if self.replicator is not None:
+            return self.replicator.submit(Append.of(stream, expected_version, entries, self._clock()), entries)
         size = 0
         for entry in entries:
             size += _HEAVY_BYTES if entry.event.erases else len(entry.body or b"")
@@ -74,6 +87,10 @@ class LocalJournal:
 
     async def read(self, stream: str, after: int = 0) -> list[Record[Any]]:
         rows = await self._fetch(self._stream_reader, f"{_EVENTS} AND version > ? ORDER BY version", (stream, after))
+        if rows and rows[-1][1] != after + len(rows):
+            if self.replicator is not None:
+                self.replicator.damaged(f"Events of {stream} are missing on this node.")
+            raise StorageError(f"Events of {stream} are missing. Run `hermes-gw verify`.")
         return await self._with_bodies(stream, rows)
 
     async def bodies(self, stream: str, versions: Collection[int]) -> dict[int, bytes]:
@@ -134,21 +151,70 @@ class LocalJournal:
 
     async def freeze(self, stream: str, except_versions: Collection[int]) -> None:
         if not self._kinds.reads_bodies(stream):
-            await self._writer.submit(partial(self._tables.freeze, stream, except_versions), heavy=True)
+            await self._change(Freeze(stream, list(except_versions)))
 
     async def expire_claims(self, prefix: str, unused_since: int) -> None:
         sql = "SELECT stream FROM events WHERE stream BETWEEN ? AND ? GROUP BY stream HAVING max(at) < ?"
         streams = [stream for (stream,) in await self.query(sql, (*_range(prefix), unused_since))]
         for start in range(0, len(streams), _BATCH):
-            job = partial(self._tables.drop_claims, streams[start : start + _BATCH], unused_since)
-            await self._writer.submit(job, heavy=True)
+            await self._change(DropClaims(streams[start : start + _BATCH], unused_since))
 
     async def expire_pieces(self, scope_prefix: str, unused_since: int) -> None:
         sql = "SELECT scope, digest FROM pieces WHERE scope BETWEEN ? AND ? AND used < ?"
         keys = await self.query(sql, (*_range(scope_prefix), unused_since))
         for start in range(0, len(keys), _BATCH):
-            job = partial(self._tables.drop_pieces, keys[start : start + _BATCH], unused_since)
-            await self._writer.submit(job, heavy=True)
+            await self._change(DropPieces(keys[start : start + _BATCH], unused_since))
+
+    def _change(self, change: Change) -> Awaitable[Any]:
+        if self.replicator is not None:
+            return self.replicator.submit(change)
+        return self._writer.submit(partial(change.apply, self._tables, self._kinds), heavy=True)
+
+    async def apply(self, changes: Sequence[tuple[Change, Statement | None]], cursor: int, size: int) -> list[Any]:
+        """A stretch of the cluster's log, in one transaction with the place that it reaches. `size` is its bytes.
+
+        A change counts only if its condition finds a row. The outcomes are results, conflicts, or else False.
+        """
+
+        def outcome(change: Change, condition: Statement | None) -> Any:
+            try:
+                return (condition is None or self._tables.holds(condition)) and change.apply(self._tables, self._kinds)
+            except VersionConflict as conflict:
+                return conflict
+
+        def job() -> list[Any]:
+            self._tables.note_cursor(cursor, self._clock())
+            return [outcome(*each) for each in changes]
+
+        light = size < _HEAVY_BYTES and len(changes) <= _HEAVY_ENTRIES and all(type(c) is Append for c, _ in changes)
+        return await self._writer.submit(job, heavy=not light)
+
+    def cursor(self) -> tuple[int, int]:
+        """The last place in the cluster's log that is applied here, and when."""
+        return next(iter(self.lookup("SELECT sequence, at FROM log_cursor")), (0, 0))
+
+    async def copy_to(self, path: Path) -> None:
+        """The database as it is at one moment, which lies after every change that has been asked for."""
+
+        def copy() -> None:
+            with translated(path), closing(open_reader(self._path)) as source, closing(sqlite3.connect(path)) as target:
+                source.backup(target)
+
+        await self._writer.submit(lambda: None, heavy=True)
+        await asyncio.to_thread(copy)
+
+    async def replace_by(self, path: Path) -> None:
+        """Become a copy of another replica, at one stroke. What was read from this journal before is void."""
+
+        def prepare() -> None:
+            with translated(path):
+                refuse_unknown(path, len(MIGRATIONS))
+                with closing(open_writer(path)) as other:
+                    _bring_up_to_date(other, MIGRATIONS, self._kinds)
+
+        await asyncio.to_thread(prepare)
+        with translated(self._path):
+            await self._writer.apart(partial(self._tables.replace_by, path))
 
     async def merge_index(self, table: str) -> None:
         ((segments,),) = await self.query(f'SELECT count(DISTINCT segid) FROM "{table}_idx"')
@@ -163,7 +229,17 @@ class LocalJournal:
         await self._writer.submit(partial(self._tables.note_write_check, self._clock()))
 
     async def verify(self) -> Verdict:
-        return await asyncio.to_thread(verify, self._path, self._kinds)
+        verdict = await asyncio.to_thread(verify, self._path, self._kinds)
+        if verdict.problems and self.replicator is not None:
+            self.replicator.damaged("This node's database is damaged.")
+        return verdict
+
+
+def _bring_up_to_date(connection: sqlite3.Connection, migrations: Sequence[Migration], kinds: Kinds) -> None:
+    connection.execute("BEGIN IMMEDIATE")
+    migrate(connection, migrations)
+    kinds.refresh(connection)
+    connection.commit()
 
 
 def _range(prefix: str) -> tuple[str, str]:
@@ -180,10 +256,7 @@ async def open_journal(
         with translated(path):
             refuse_unknown(path, len(migrations))
             connection = stack.enter_context(closing(open_writer(path)))
-            connection.execute("BEGIN IMMEDIATE")
-            migrate(connection, migrations)
-            kinds.refresh(connection)
-            connection.commit()
+            _bring_up_to_date(connection, migrations, kinds)
             tables = Tables(connection, kinds)
             writer = Writer(connection, tables, path)
             # It closes last, since the last connection to close is the one that folds the log into the file.

@@ -5,12 +5,12 @@ import zlib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from hashlib import sha256
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
 from hermes_gw.core.errors import StorageError
-from hermes_gw.core.journal import Projection, Record, StreamKind
+from hermes_gw.core.journal import Event, Projection, Record, StreamKind
 from hermes_gw.store.chain import SALT_BYTES
 from hermes_gw.store.slots import content
 
@@ -24,6 +24,9 @@ class Kinds:
         self._decoders = {kind.prefix: msgspec.json.Decoder(kind.events) for kind in kinds}
         self._projections = {kind.prefix: kind.projections for kind in kinds}
         self._erasers = {kind.prefix: [p.erase for p in kind.projections if p.erase] for kind in kinds}
+        self.names = frozenset(
+            event_name(kind.prefix, event) for kind in kinds for event in get_args(kind.events) or [kind.events]
+        )
         self._interested: dict[type, list[Projection]] = {}
         self.projections = list({p.name: p for kind in kinds for p in kind.projections}.values())
 
@@ -35,6 +38,13 @@ class Kinds:
         except (KeyError, TypeError, ValueError) as error:
             raise StorageError(f"Event {version} of {stream} cannot be read. Run `hermes-gw verify`.") from error
         return Record(stream, version, at, event, size, body)
+
+    def event(self, stream: str, header: bytes) -> Any:
+        """One that another node wrote."""
+        try:
+            return self._decoders[stream.partition("/")[0]].decode(header)
+        except (KeyError, TypeError, ValueError) as error:
+            raise StorageError("The cluster holds an event that this release does not know. Upgrade it.") from error
 
     def refresh(self, connection: sqlite3.Connection) -> None:
         """Rebuild the projections whose definition is not the one that their tables were made by."""
@@ -84,6 +94,10 @@ class Kinds:
             if only is None or projection.name in only:
                 for sql, parameters in projection.apply(record):
                     connection.execute(sql, parameters)
+
+
+def event_name(stream: str, kind: type[Event]) -> str:
+    return f"{stream.partition('/')[0]}.{kind.__struct_config__.tag}"
 
 
 def create(connection: sqlite3.Connection, projection: Projection) -> list[str]:

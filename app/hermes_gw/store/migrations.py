@@ -24,6 +24,7 @@ MIGRATIONS: tuple[Migration, ...] = (
         "CREATE TABLE packs (stream TEXT, slot INTEGER, PRIMARY KEY (stream, slot)) WITHOUT ROWID",
         "CREATE TABLE projections (name TEXT PRIMARY KEY, fingerprint TEXT NOT NULL, tables TEXT NOT NULL)",
         "CREATE TABLE write_check (id INTEGER PRIMARY KEY, at INTEGER NOT NULL)",
+        "CREATE TABLE log_cursor (id INTEGER PRIMARY KEY, sequence INTEGER NOT NULL, at INTEGER NOT NULL)",
     ),
 )
 

@@ -2,13 +2,15 @@
 
 import sqlite3
 from collections.abc import Collection, Sequence
+from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from hermes_gw.core.errors import VersionConflict
 from hermes_gw.core.ids import HOUR
-from hermes_gw.core.journal import Entry, Piece, Record, digest_of
+from hermes_gw.core.journal import Entry, Piece, Record, Statement, digest_of
 from hermes_gw.core.recent import Recent
 from hermes_gw.store import chain
 from hermes_gw.store.kinds import Kinds
@@ -46,21 +48,28 @@ class Tables:
         self._heads.clear()
         self._slots.reset()
 
-    def append(self, stream: str, expected: int, entries: Sequence[Entry], at: int) -> list[Record[Any]]:
-        """A conflict is raised before anything is changed, so the transaction can go on with other appends."""
+    def head(self, stream: str) -> tuple[int, bytes]:
+        return self._heads.get(stream) or self._execute(_HEAD, (stream,)).fetchone() or (0, b"")
+
+    def append(
+        self, stream: str, expected: int, entries: Sequence[Entry], at: int, given: Sequence[tuple[bytes, bytes]] = ()
+    ) -> list[Record[Any]]:
+        """A conflict is raised before anything is changed, so the transaction can go on with other appends.
+
+        `given` has each entry's header and salt, where every replica must come to the same hashes.
+        """
         execute = self._execute
-        head = self._heads.get(stream) or execute(_HEAD, (stream,)).fetchone()
-        version, link = head or (0, b"")
+        version, link = self.head(stream)
         if version != expected:
             raise VersionConflict(f"It has changed meanwhile: it is at version {version}, not {expected}.")
         records = []
         for entry in entries:
             if entry.event.erases:
                 self._erase(stream)
-            version += 1
-            header, digest, slot, size = _encode(entry.event), None, None, _ROW_BYTES
+            header, salt = given[version - expected] if given else (_encode(entry.event), b"")
+            version, digest, slot, size = version + 1, None, None, _ROW_BYTES
             if entry.body is not None:
-                body = chain.salted(entry.body)
+                body = salt + entry.body if salt else chain.salted(entry.body)
                 digest, slot, size = digest_of(body), self._slots.put(body), size + len(body)
             for piece in entry.pieces:
                 size += self._keep(piece, at)
@@ -148,3 +157,16 @@ class Tables:
 
     def note_write_check(self, at: int) -> None:
         self._execute("INSERT OR REPLACE INTO write_check VALUES (1, ?)", (at,))
+
+    def holds(self, condition: Statement) -> bool:
+        return self._execute(*condition).fetchone() is not None
+
+    def note_cursor(self, sequence: int, at: int) -> None:
+        self._execute("INSERT OR REPLACE INTO log_cursor VALUES (1, ?, ?)", (sequence, at))
+
+    def replace_by(self, path: Path) -> None:
+        """Outside any transaction."""
+        with closing(sqlite3.connect(path)) as source:
+            source.backup(self._connection)
+        self.rolled_back()
+        self.destroyed = True

@@ -11,6 +11,7 @@ import stat
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from hashlib import file_digest, sha256
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from hermes_gw.store.workspace import MAX_FILES, Workspace
 # A file system's clock is coarse: a file that changed this recently may change again and look the same.
 _SETTLED_NS = 50_000_000
 _CHUNK = 1024 * 1024
+UNFINISHED = ".part"
 
 Seen = dict[str, tuple[int, ...]]
 """How each file looked when its content was last read."""
@@ -135,6 +137,50 @@ class Disk:
         for file in {file.hash: file for file in files}.values():
             os.link(self.blob(source_id, file), folder / file.hash)
         _sync(folder)
+
+    def take_chunk(self, session_id: str, hash: str, offset: int, data: bytes, is_last: bool) -> bool:
+        """A part of a blob from another node. It may come again. False if the whole is not what its name says."""
+        folder = self._blobs_of(session_id)
+        if (folder / hash).exists():
+            return True
+        draft = folder / f"{hash}{UNFINISHED}"
+        draft.touch(0o600)
+        with draft.open("r+b") as file:
+            file.seek(offset)
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+            file.seek(0)
+            if is_last and file_digest(file, "sha256").hexdigest() != hash:
+                return False
+        if is_last:
+            draft.rename(folder / hash)
+        _sync(folder)
+        return True
+
+    def take_links(self, source_id: str, target_id: str, hashes: Iterable[str]) -> None:
+        """Another node has shared these. It may come again, even after the source was erased."""
+        folder = self._blobs_of(target_id)
+        for hash in hashes:
+            with suppress(FileExistsError, FileNotFoundError):
+                os.link(self._blobs / source_id / hash, folder / hash)
+        _sync(folder)
+
+    def blob_names(self) -> list[str]:
+        return [f"{path.parent.name}/{path.name}" for path in self._blobs.glob("[!.]*/[!.]*")]
+
+    def named_blob(self, name: str) -> Path:
+        return self._blobs / name
+
+    def adopt_blob(self, name: str, source: Path) -> None:
+        """Move a file that is on disk into its place."""
+        folder = self._blobs_of(name.partition("/")[0])
+        source.rename(self._blobs / name)
+        _sync(folder)
+
+    def blobs_age(self, name: str) -> float:
+        """Seconds since one was added."""
+        return time.time() - (self._blobs / name).stat().st_mtime
 
     def owners(self) -> tuple[list[str], list[str]]:
         """The names under which there are blobs, and workspace folders."""

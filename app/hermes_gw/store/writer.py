@@ -18,7 +18,7 @@ _Job = tuple[Callable[[], Any], "asyncio.Future[Any]"]
 _BUSY_BATCH, _LINGER_SECONDS = 4, 0.002
 
 
-class _Outcome(asyncio.Future[Any]):
+class Outcome(asyncio.Future[Any]):
     """A job cannot be taken back, so a caller that is cancelled hears of that only once the job is done."""
 
     def cancel(self, msg: Any = None) -> bool:
@@ -40,7 +40,8 @@ class Writer:
         self._thread = ThreadPoolExecutor(1, "store")
         self._light: list[_Job] = []
         self._heavy: list[_Job] = []
-        self._scrubs: list[asyncio.Future[None]] = []
+        self._apart: list[_Job] = []
+        """Jobs that must run outside any transaction."""
         self._wake = asyncio.Event()
         self._closing = False
         self._task = asyncio.create_task(self._run())
@@ -53,7 +54,7 @@ class Writer:
         """A heavy job gets the thread and a transaction of its own, so that its failure is nobody else's."""
         if self._closing:
             raise StorageError("The gateway is stopping.")
-        done: asyncio.Future[T] = _Outcome(loop=self._loop)
+        done: asyncio.Future[T] = Outcome(loop=self._loop)
         (self._heavy if heavy else self._light).append((job, done))
         self._wake.set()
         return done
@@ -61,9 +62,12 @@ class Writer:
     async def scrub(self) -> None:
         """Empty the log, whose old pages hold what was overwritten. If a reader is in the way, the next call will."""
         if self._tables.destroyed and not self._closing:
-            self._scrubs.append(done := self._loop.create_future())
-            self._wake.set()
-            await done
+            await self.apart(self._truncate_log)
+
+    def apart(self, job: Callable[[], T]) -> "asyncio.Future[T]":
+        self._apart.append((job, done := self._loop.create_future()))
+        self._wake.set()
+        return done
 
     async def close(self) -> None:
         self._closing = True
@@ -74,8 +78,8 @@ class Writer:
 
     async def _run(self) -> None:
         batch: list[_Job] = []
-        while self._light or self._heavy or self._scrubs or not self._closing:
-            if not (self._light or self._heavy or self._scrubs):
+        while self._light or self._heavy or self._apart or not self._closing:
+            if not (self._light or self._heavy or self._apart):
                 self._wake.clear()
                 await self._wake.wait()
             if self._light:
@@ -85,11 +89,9 @@ class Writer:
                 await self._transaction(batch, on_loop=True)
             if self._heavy:
                 await self._transaction([self._heavy.pop(0)], on_loop=False)
-            if self._scrubs:
-                done = self._scrubs.pop()
-                (outcome,) = await asyncio.gather(
-                    self._loop.run_in_executor(self._thread, self._truncate_log), return_exceptions=True
-                )
+            if self._apart:
+                job, done = self._apart.pop(0)
+                (outcome,) = await asyncio.gather(self._loop.run_in_executor(self._thread, job), return_exceptions=True)
                 _settle(done, outcome)
 
     async def _transaction(self, batch: list[_Job], on_loop: bool) -> None:

@@ -69,6 +69,11 @@ class Registry:
             self._version = record.version
         self._rebuild()
 
+    async def refresh(self) -> None:
+        """After another node has changed it."""
+        async with self._lock:
+            await self.load()
+
     def configure(
         self, settings: ToolsSettings, built_in: Sequence[Tool], custom: Sequence[Tool], build: Build
     ) -> None:

@@ -15,7 +15,7 @@ from hermes_gw.channels.contract import Host
 from hermes_gw.channels.errors import BadCredentials, Throttled, TryLater, Uncertain, Undeliverable
 from hermes_gw.channels.wecom.common import Answer
 from hermes_gw.channels.wecom.settings import WeComSettings
-from hermes_gw.core.tasks import end_all
+from hermes_gw.core.tasks import end_all, within
 
 HEARTBEAT = 30.0
 ANSWER_SECONDS = 10.0
@@ -61,7 +61,7 @@ class Link:
 
     async def call(self, command: str, body: Any = None, req_id: str = "") -> Frame:
         try:
-            await asyncio.wait_for(self._ready.wait(), ANSWER_SECONDS / 2)
+            await within(self._ready.wait(), ANSWER_SECONDS / 2)
         except TimeoutError:
             raise TryLater("the robot is not connected") from None
         return await self._ask(command, body, req_id)

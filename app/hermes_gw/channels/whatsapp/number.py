@@ -19,6 +19,7 @@ from hermes_gw.channels.whatsapp.settings import WhatsAppSettings
 from hermes_gw.core.delivery import ReplyAddress
 from hermes_gw.core.ids import HOUR
 from hermes_gw.core.recent import Recent
+from hermes_gw.core.tasks import within
 
 STATUS_SECONDS = 15.0
 _SURELY_OPEN_MS = 23 * HOUR
@@ -109,7 +110,7 @@ class Number:
                 self._texts.keep((to.chat, sent.id), post.plain[:_MAX_QUOTE])
             if outcome.done() or self._host.now() - int(to.context or 0) > _SURELY_OPEN_MS:
                 with suppress(TimeoutError):
-                    if cause := await asyncio.wait_for(outcome, STATUS_SECONDS):
+                    if cause := await within(outcome, STATUS_SECONDS):
                         raise Undeliverable(cause)
         finally:
             self._awaited.pop(post.key, None)

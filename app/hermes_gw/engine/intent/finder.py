@@ -24,7 +24,7 @@ from hermes_gw.models.request import Request
 RULE_ABOVE, CLASSIFIER_ABOVE, MODEL_ABOVE = 0.9, 0.85, 0.5
 # The odds of the last turn's intent are multiplied by this: 0.80 becomes 0.86, and a poor guess stays poor.
 _SAME_AS_LAST = 1.5
-_STREAM = "intent/classifier"
+STREAM = "intent/classifier"
 
 
 class Replaced(Event, frozen=True, tag="replaced"):
@@ -93,12 +93,14 @@ class Intents:
         self.configure(IntentSettings())
 
     async def load(self) -> None:
-        last = self._journal.record(_STREAM)
+        last = self._journal.record(STREAM)
         if last is not None and last.body is not None:
             try:
                 self._take(Classifier(last.body))
             except ValueError:
                 self.problem = "The site's classifier cannot be read, so the default one is in use. Train it again."
+        elif self.own is not None:
+            self._take(None)
         if self.own is None:
             # Unpacking takes tens of milliseconds, for which neither the start nor the first turn should wait.
             asyncio.get_running_loop().run_in_executor(None, shipped)
@@ -185,11 +187,11 @@ class Intents:
     async def _replace(self, stored: bytes | None, classifier: Classifier | None) -> None:
         version = self._version()
         try:
-            await self._journal.append(_STREAM, version, [Entry(Replaced(), stored)])
+            await self._journal.append(STREAM, version, [Entry(Replaced(), stored)])
         finally:
             if self._version() > version:  # An append may succeed though its caller was cancelled.
                 self._take(classifier)
 
     def _version(self) -> int:
-        last = self._journal.record(_STREAM)
+        last = self._journal.record(STREAM)
         return last.version if last else 0

@@ -63,7 +63,7 @@ class Backlog:
                 id, 0, Entry(c.Received(channel, lane, self._order), msgspec.msgpack.encode(message))
             )
         finally:  # It is stored even if the adapter has just been cancelled.
-            self._wake(channel, lane)
+            self.wake(channel, lane)
 
     async def pass_over(self, id: str) -> bool:
         """Keep only its id. False if that is known."""
@@ -83,7 +83,7 @@ class Backlog:
         record = self._journal.record(f"{c.INBOX}/{id}", 1)
         return msgspec.msgpack.decode(record.body, type=Incoming) if record and record.body else None
 
-    def _wake(self, channel: str, lane: str) -> None:
+    def wake(self, channel: str, lane: str) -> None:
         if (
             self.open
             and channel in self._channels
@@ -100,7 +100,7 @@ class Backlog:
 
     async def resume(self) -> None:
         for channel, lane in await self._journal.query("SELECT DISTINCT channel, lane FROM inbox"):
-            self._wake(channel, lane)
+            self.wake(channel, lane)
 
     async def _run(self, name: str, lane: str) -> None:
         faults = 0
@@ -114,7 +114,7 @@ class Backlog:
                 self._services.log.error("store_failed", channel=name, cause=error.message)
                 await asyncio.sleep(backoff(faults := faults + 1))
             if lane.endswith(_URGENT):
-                self._wake(name, lane.removesuffix(_URGENT))
+                self.wake(name, lane.removesuffix(_URGENT))
         self._forget(name, lane, asyncio.current_task())
 
     async def _work(self, channel: Channel, lane: str, id: str, place: int, at: int) -> None:

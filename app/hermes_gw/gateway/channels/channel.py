@@ -14,7 +14,7 @@ from hermes_gw.channels.settings import ChannelSettings, blocking
 from hermes_gw.core.errors import StorageError
 from hermes_gw.core.ids import Clock
 from hermes_gw.core.journal import Entry, Journal, append_next
-from hermes_gw.core.tasks import end_all
+from hermes_gw.core.tasks import end_all, within
 from hermes_gw.gateway.channels.events import STATE, Kept
 from hermes_gw.gateway.channels.health import Health, State
 from hermes_gw.telemetry.log import Log
@@ -121,9 +121,9 @@ class Channel:
             fields = {"channel": self.name, "state": state} | ({} if state == "healthy" else {"cause": health.cause})
             self._log.write("info" if state == "healthy" else "warning", "channel_health", fields)
 
-    def start(self) -> None:
+    def start(self, *, listening: bool) -> None:
         self._tasks = [asyncio.create_task(self._check())]
-        if isinstance(self.adapter, Listens):
+        if listening and isinstance(self.adapter, Listens):
             self._tasks.append(asyncio.create_task(self._listen(self.adapter)))
 
     async def stop(self) -> None:
@@ -147,7 +147,7 @@ class Channel:
                 wait = self.settings.check_every or (_REFUSED_WAIT if refused else backoff(health.failed_checks))
             self.report()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._doubted.wait(), wait)
+                await within(self._doubted.wait(), wait)
 
     async def _listen(self, adapter: Listens) -> None:
         health, short_lived = self.health, 0

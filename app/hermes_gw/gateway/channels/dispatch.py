@@ -44,7 +44,7 @@ class Dispatcher:
     def __init__(self, gateway: "Gateway", posts: Posts) -> None:
         self._gateway = gateway
         self._posts = posts
-        self._claims = Claims(gateway.journal)
+        self._claims = Claims(gateway.sessions)
 
     async def handle(self, channel: Channel, taken: Taken) -> None:
         """Raises StorageError if it is to be tried again."""

@@ -1,6 +1,5 @@
 """What a chat sees while its turn runs: that the agent is typing, and the answer as it grows. Any of it may fail."""
 
-import asyncio
 import contextlib
 import time
 
@@ -9,6 +8,7 @@ from hermes_gw.channels.errors import ChannelError, Throttled
 from hermes_gw.core.delivery import ReplyAddress
 from hermes_gw.core.errors import GatewayError
 from hermes_gw.core.journal import Entry
+from hermes_gw.core.tasks import within
 from hermes_gw.engine.live import LiveTurn
 from hermes_gw.gateway.channels import events as c
 from hermes_gw.gateway.channels.channel import Channel
@@ -23,7 +23,7 @@ _TYPING_AFTER = 0.3
 
 async def _goes_on(live: LiveTurn, seconds: float) -> bool:
     with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(live.wait(), seconds)
+        await within(live.wait(), seconds)
     return not live.done
 
 

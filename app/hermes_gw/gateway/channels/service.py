@@ -16,6 +16,7 @@ from hermes_gw.channels.http import Http
 from hermes_gw.channels.settings import ChannelSettings
 from hermes_gw.core.errors import BadInput, NotFound, Unauthorized, Unavailable
 from hermes_gw.core.ids import moment
+from hermes_gw.core.journal import Record
 from hermes_gw.core.tasks import end_all
 from hermes_gw.engine.approvals import Approval
 from hermes_gw.engine.live import LiveTurn
@@ -25,7 +26,7 @@ from hermes_gw.gateway.channels.backlog import Backlog
 from hermes_gw.gateway.channels.channel import Channel
 from hermes_gw.gateway.channels.courier import Courier
 from hermes_gw.gateway.channels.dispatch import Dispatcher
-from hermes_gw.gateway.channels.events import Letter
+from hermes_gw.gateway.channels.events import Letter, Queued, Received, Revived
 from hermes_gw.gateway.channels.health import State
 from hermes_gw.gateway.channels.inbox import Inbox
 from hermes_gw.gateway.channels.presence import show_drafts, show_typing
@@ -72,6 +73,7 @@ class Channels:
         self._http = Http(client, gateway.log.redact.learn_token)
         self._tasks: set[asyncio.Task[None]] = set()
         self._started: set[Channel] = set()
+        self._serving = False
         self._changing = asyncio.Lock()
         gateway.outbox.on_news = self.courier.wake
         gateway.lanes.on_start = self._show_presence
@@ -98,11 +100,12 @@ class Channels:
             settings.name: Door(frozenset(settings.sender_id(str(id)) for id in settings.allow), settings.role)
             for settings in configured
         }
-        if self.backlog.open:
+        if self._serving:
             self._spawn(self._run_all())
 
-    async def start(self) -> None:
-        self.backlog.open = self.courier.open = True
+    async def start(self, *, leading: bool = True) -> None:
+        """A node that does not lead only stores what its webhooks get."""
+        self._serving, self.backlog.open, self.courier.open = True, leading, leading
         await self._run_all()
 
     async def _run_all(self) -> None:
@@ -112,12 +115,21 @@ class Channels:
                 await channel.stop()
                 self._started.remove(channel)
             for channel in set(self.all.values()) - self._started:
-                channel.start()
+                channel.start(listening=self.courier.open)
                 self._started.add(channel)
             if self.all:
                 await self.backlog.resume()
                 for chat in await self.posts.chats_waiting():
                     self.courier.wake(chat)
+
+    def changed_elsewhere(self, records: Sequence[Record[Any]]) -> None:
+        for record in records:
+            if isinstance(record.event, Received):
+                self.backlog.wake(record.event.channel, record.event.lane)
+            elif isinstance(record.event, Queued):
+                self.courier.wake(record.event.to)
+            elif isinstance(record.event, Revived) and self.courier.open:
+                self._spawn(self._run_all())
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self._tasks.add(task := asyncio.create_task(work))
@@ -126,7 +138,7 @@ class Channels:
 
     async def stop_taking(self) -> None:
         """What arrives from now on is stored, and waits for the next start."""
-        self.backlog.open = False
+        self._serving = self.backlog.open = False
         await end_all(self.backlog.tasks.values())
 
     async def close(self, seconds: float) -> None:

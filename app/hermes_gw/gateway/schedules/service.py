@@ -16,7 +16,7 @@ from hermes_gw.core.errors import BadInput, Conflict, Forbidden, GatewayError, N
 from hermes_gw.core.identity import Identity
 from hermes_gw.core.ids import DAY, HOUR
 from hermes_gw.core.messages import Message, Text
-from hermes_gw.core.tasks import end_all
+from hermes_gw.core.tasks import end_all, within
 from hermes_gw.gateway import phrases as p
 from hermes_gw.gateway.channels.events import Letter
 from hermes_gw.gateway.claims import fingerprint
@@ -98,9 +98,13 @@ class Schedules:
     def start(self) -> None:
         self._task = asyncio.create_task(self._run())
 
+    def changed_elsewhere(self) -> None:
+        self._changed.set()
+
     async def close(self) -> None:
-        tasks = [*filter(None, [self._task]), *self._firing.values()]
+        tasks, self._task = [*filter(None, [self._task]), *self._firing.values()], None
         await end_all(tasks)
+        self._firing.clear()  # One that was cancelled before it began has run no `finally`.
 
     async def _run(self) -> NoReturn:
         while True:
@@ -113,7 +117,7 @@ class Schedules:
                 self._gateway.log.error("store_failed", cause=error.message)
             with contextlib.suppress(TimeoutError):
                 seconds = _LOOK_SECONDS if due is None else min(_LOOK_SECONDS, (due - self._clock()) / 1000)
-                await asyncio.wait_for(self._changed.wait(), seconds)
+                await within(self._changed.wait(), seconds)
 
     async def _fire_due(self, now: int) -> None:
         """Each in a task of its own: one that waits for its user's quota holds up no other."""

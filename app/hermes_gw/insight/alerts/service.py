@@ -15,6 +15,7 @@ from yarl import URL
 from hermes_gw.core.errors import GatewayError
 from hermes_gw.core.ids import Clock, milliseconds, moment
 from hermes_gw.core.journal import Journal
+from hermes_gw.core.tasks import within
 from hermes_gw.insight.alerts.history import Alert, History
 from hermes_gw.insight.alerts.measures import Probes, measure
 from hermes_gw.insight.alerts.settings import AlertSettings, Rule, ToChannel, ToWebhook
@@ -77,7 +78,7 @@ class Alerts:
         while True:
             self._changed.clear()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), self.settings.interval)
+                await within(self._changed.wait(), self.settings.interval)
                 continue
             try:
                 await self.check()
@@ -88,6 +89,8 @@ class Alerts:
         return await measure(self._journal, self._probes, rule.metric, self._clock() - rule.window.ms)
 
     async def statuses(self) -> list[RuleStatus]:
+        async with self._checking:  # In a cluster, another node may be the one that checks.
+            await self.load()
         return [RuleStatus(rule, await self._measure(rule), rule.name in self.firing) for rule in self.settings.rules]
 
     async def check(self) -> None:

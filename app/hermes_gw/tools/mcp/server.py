@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from hermes_gw.core.errors import ConfigError
+from hermes_gw.core.tasks import within
 from hermes_gw.core.tools import ToolError
 from hermes_gw.outbound.client import Routes
 from hermes_gw.telemetry.log import Log
@@ -142,7 +143,7 @@ class Server:
             if not self._waiting and not self._stopped:
                 self._wanted.clear()
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._wanted.wait(), pause)
+                    await within(self._wanted.wait(), pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
 
     def _went_down(self, state: str, cause: str, last_words: str) -> None:
@@ -184,7 +185,7 @@ class Server:
         self._tell(self._waiting)
         while not link.lost:
             with suppress(TimeoutError):
-                await asyncio.wait_for(link.doubted.wait(), self.settings.sync_interval)
+                await within(link.doubted.wait(), self.settings.sync_interval)
             if not link.lost and not self._waiting:
                 await asyncio.sleep(_BETWEEN_LISTINGS)
             if link.lost:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hermes_gw.core.sandbox import Sandbox
+from hermes_gw.core.tasks import within
 from hermes_gw.core.tools import ToolError
 from hermes_gw.outbound.children import child_environment
 from hermes_gw.outbound.client import Routes
@@ -89,7 +90,7 @@ class Servers:
             left = server.started_at + server.settings.start_wait - time.monotonic()
             if not server.first_attempt.is_set() and (patient or left > 0):
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(server.first_attempt.wait(), None if patient else left)
+                    await within(server.first_attempt.wait(), None if patient else left)
 
     def notes(self) -> dict[str, str]:
         return {f"mcp {id}": server.note for id, (_, server) in self._servers.items()}

@@ -17,6 +17,7 @@ from anyio.streams.memory import MemoryObjectSendStream
 from mcp.shared.message import SessionMessage
 from mcp_types import jsonrpc_message_adapter
 
+from hermes_gw.core.tasks import within
 from hermes_gw.core.units import Size
 from hermes_gw.tools.mcp.link import Broken, Link, delivery
 from hermes_gw.tools.mcp.settings import McpServerSettings
@@ -50,7 +51,7 @@ class _Process(SubprocessStreamProtocol):
 
     async def ends_within(self, seconds: float) -> bool:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self.ended.wait(), seconds)
+            await within(self.ended.wait(), seconds)
         return self.ended.is_set()
 
     def signal(self, number: int) -> None:

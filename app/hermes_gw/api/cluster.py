@@ -1,0 +1,108 @@
+"""The cluster's routes. Whoever can add or rescue a box gets all the data, so those are for the admin socket alone."""
+
+from datetime import datetime
+from typing import Annotated
+
+from litestar import delete, get, post, put
+from litestar.params import FromPath
+from msgspec import Meta, Struct
+
+from hermes_gw.access.roles import ADMIN, MONITOR
+from hermes_gw.api.requests import ApiRequest, Body
+from hermes_gw.cluster.status import Status
+from hermes_gw.core.errors import Forbidden
+from hermes_gw.sessions.repository import no_such_session
+
+
+class Invitation(Body, frozen=True):
+    token: Annotated[str, Meta(max_length=1000)]
+
+
+class Drain(Body, frozen=True):
+    on: bool = True
+
+
+class Owner(Body, frozen=True):
+    node: str | None
+
+
+class Rescued(Struct):
+    current_as_of: datetime
+
+
+def _only_operator(request: ApiRequest) -> None:
+    if not request.user.operator:
+        raise Forbidden("Only `hermes-gw cluster` on the box itself may do that.")
+
+
+def _check_exists(request: ApiRequest, id: str) -> None:
+    if not request.gateway.sessions.exists(id):
+        raise no_such_session()
+
+
+@get("/api/admin/cluster", permission=MONITOR, even_cut_off=True)
+async def status(request: ApiRequest) -> Status:
+    """Each node as this one sees it. A single box has none."""
+    return request.control.cluster.status()
+
+
+@post("/api/admin/cluster/invite", status_code=200, permission=ADMIN)
+async def invite(request: ApiRequest) -> Invitation:
+    """A token with which one box can join, within 15 minutes. On the admin socket only."""
+    _only_operator(request)
+    token = await request.control.cluster.invite()
+    await request.audit("cluster.invite")
+    return Invitation(token)
+
+
+@post("/api/admin/cluster/join", status_code=200, permission=ADMIN, body=Invitation)
+async def join(request: ApiRequest) -> Status:
+    """Make this empty box a member. On the admin socket only."""
+    _only_operator(request)
+    return await request.control.cluster.join((await request.read(Invitation)).token)
+
+
+@post("/api/admin/cluster/drain", status_code=200, permission=ADMIN, body=Drain)
+async def drain(request: ApiRequest) -> Status:
+    """Take this node out of the ring and wait for its turns, or put it back."""
+    asked = await request.read(Drain)
+    await request.control.cluster.drain(asked.on)
+    await request.audit("cluster.drain", on=asked.on)
+    return request.control.cluster.status()
+
+
+@delete("/api/admin/cluster/nodes/{id:str}", status_code=200, permission=ADMIN)
+async def remove(request: ApiRequest, id: FromPath[str]) -> Status:
+    """Forget a node that is dead or stopped."""
+    await request.control.cluster.remove(id)
+    await request.audit("cluster.remove", node=id)
+    return request.control.cluster.status()
+
+
+@get("/api/admin/cluster/sessions/{id:str}", permission=ADMIN)
+async def owner(request: ApiRequest, id: FromPath[str]) -> Owner:
+    """The node that runs a session's next turn."""
+    _check_exists(request, id)
+    return Owner(request.control.cluster.owner(id))
+
+
+@put("/api/admin/cluster/sessions/{id:str}", permission=ADMIN, body=Owner)
+async def move(request: ApiRequest, id: FromPath[str]) -> Owner:
+    """Run a session's turns on a node, for as long as that is in the ring."""
+    asked = await request.read(Owner)
+    _check_exists(request, id)
+    await request.control.cluster.move(id, asked.node or "")
+    await request.audit("cluster.move", session_id=id, node=asked.node)
+    return asked
+
+
+@post("/api/admin/cluster/rescue", status_code=200, permission=ADMIN, even_cut_off=True)
+async def rescue(request: ApiRequest) -> Rescued:
+    """Make a node that has no majority a single box, from its own database. On the admin socket only."""
+    _only_operator(request)
+    rescued = Rescued(await request.control.cluster.rescue())
+    await request.audit("cluster.rescue")
+    return rescued
+
+
+ROUTES = [status, invite, join, drain, remove, owner, move, rescue]

@@ -1,0 +1,145 @@
+"""Who belongs to the cluster, and who is up. It is a stream of the journal, so every node sees the same changes in the
+same order, and at the same place among all other events.
+"""
+
+from collections.abc import Iterator
+from typing import assert_never
+
+from msgspec import Struct
+
+from hermes_gw.cluster.ring import Ring
+from hermes_gw.core.journal import Event, Journal, Projection, Record, Statement, StreamKind
+
+STREAM = "cluster/members"
+MOST_VOTERS = 3
+
+
+class Founded(Event, frozen=True, tag="founded"):
+    """A single box becomes the first member. It is up, in epoch 0."""
+
+    node: str
+    address: str
+    port: int
+    knows: str
+
+
+class Joined(Event, frozen=True, tag="joined"):
+    node: str
+    address: str
+    port: int
+    voter: bool
+    knows: str
+
+
+class Up(Event, frozen=True, tag="up"):
+    """It ends the node's earlier epoch. The new one is this event's version."""
+
+    node: str
+    knows: str
+    """The names of the events that its release can read."""
+    repaired: bool = False
+
+
+class Down(Event, frozen=True, tag="down"):
+    node: str
+
+
+class Draining(Event, frozen=True, tag="draining"):
+    node: str
+    on: bool
+
+
+class Removed(Event, frozen=True, tag="removed"):
+    node: str
+
+
+class Pinned(Event, frozen=True, tag="pinned"):
+    """The session runs on this node while that is in the ring."""
+
+    session: str
+    node: str
+
+
+class Dissolved(Event, frozen=True, tag="dissolved"):
+    pass
+
+
+MemberEvent = Founded | Joined | Up | Down | Draining | Removed | Pinned | Dissolved
+_ADD = "INSERT OR REPLACE INTO members VALUES (?, ?, ?, ?, ?, 0, ?, NULL)"
+
+
+def _apply(record: Record[MemberEvent]) -> Iterator[Statement]:
+    match event := record.event:
+        case Founded():
+            yield _ADD, (event.node, event.address, event.port, True, 0, event.knows)
+        case Joined():
+            yield _ADD, (event.node, event.address, event.port, event.voter, None, event.knows)
+        case Up():
+            sql = """UPDATE members SET epoch = ?, draining = 0, knows = ?, repaired_at = coalesce(?, repaired_at)
+                WHERE id = ?"""
+            yield sql, (record.version, event.knows, record.at if event.repaired else None, event.node)
+        case Down():
+            yield "UPDATE members SET epoch = NULL WHERE id = ?", (event.node,)
+        case Draining():
+            yield "UPDATE members SET draining = ? WHERE id = ?", (event.on, event.node)
+        case Removed():
+            yield "DELETE FROM members WHERE id = ?", (event.node,)
+            yield "DELETE FROM pins WHERE node = ?", (event.node,)
+        case Pinned():
+            yield "INSERT OR REPLACE INTO pins VALUES (?, ?)", (event.session, event.node)
+        case Dissolved():
+            yield "DELETE FROM members", ()
+            yield "DELETE FROM pins", ()
+        case _:
+            assert_never(event)
+
+
+_SCHEMA = (
+    """CREATE TABLE members (id TEXT PRIMARY KEY, address TEXT, port INTEGER, voter INTEGER, epoch INTEGER,
+        draining INTEGER, knows TEXT, repaired_at INTEGER) WITHOUT ROWID""",
+    "CREATE TABLE pins (session TEXT PRIMARY KEY, node TEXT) WITHOUT ROWID",
+)
+STREAMS = StreamKind("cluster", MemberEvent, (Projection("members", _SCHEMA, _apply),))
+
+
+def still_up(epoch: int) -> Statement:
+    """The fence: the condition under which a change that was made in an epoch counts."""
+    return "SELECT 1 FROM members WHERE epoch = ?", (epoch,)
+
+
+class Member(Struct, frozen=True):
+    id: str
+    address: str
+    port: int
+    voter: bool
+    """It runs the engine."""
+    epoch: int | None
+    draining: bool
+    knows: str
+    repaired_at: int | None
+
+
+class View:
+    """The members at one version of their stream."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        last = journal.record(STREAM)
+        self.version = last.version if last else 0
+        self.members = {row[0]: Member(*row) for row in journal.lookup("SELECT * FROM members")}
+        self.voters = [member for member in self.members.values() if member.voter]
+        self.up = sorted((m for m in self.members.values() if m.epoch is not None), key=lambda m: m.epoch or 0)
+        self.working = [member.id for member in self.up if not member.draining] or [member.id for member in self.up]
+        """The one that has been up longest comes first, and does what only one may do."""
+        self.ring = Ring(self.working) if self.working else None
+        known = [set(member.knows.split()) for member in self.members.values()]
+        self.known_to_all = set.intersection(*known) if known else set()
+
+    def is_majority(self, ids: set[str]) -> bool:
+        return 2 * sum(voter.id in ids for voter in self.voters) > len(self.voters)
+
+    def owner(self, session_id: str) -> str | None:
+        for (node,) in self._journal.lookup("SELECT node FROM pins WHERE session = ?", (session_id,)):
+            if node in self.working:
+                return str(node)
+        return self.ring.owner(session_id) if self.ring else None

@@ -1,0 +1,14 @@
+"""The `cluster` section."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from hermes_gw.core.units import Settings
+
+
+class ClusterSettings(Settings, frozen=True):
+    address: Annotated[str, Meta(pattern=r"^[A-Za-z0-9.:-]{1,253}\Z")] | None = None
+    """By default that of the box's default route."""
+    port: Annotated[int, Meta(ge=1, le=65533)] = 7420
+    engine: str | None = None

@@ -1,0 +1,118 @@
+"""Any node takes any request, and what one stores, all have. Forming takes seconds, so one cluster serves a story."""
+
+import asyncio
+import base64
+import io
+import json
+import os
+
+from tests.cluster.rig import node, on, ran_on, session_on
+from tests.console.visitor import visitor
+from tests.fakes.model import Say
+from tests.gateway.channels.rig import Far, prompt
+from tests.harness import until
+
+
+def chain(site):
+    return site.gateway.journal.lookup("SELECT stream, version, hash FROM events ORDER BY stream, version")
+
+
+async def test_a_turn_runs_on_its_owner_whichever_node_is_asked(lan, model):
+    a, b, c = await lan.form(3, roles={"user": {"tools": {"lookup": "ask"}}})
+    alice = await a.user("alice")
+    id = await session_on(b, alice)
+
+    reply = await alice.chat("one", id)
+    assert (reply["reply"], await ran_on(b), await ran_on(a)) == ("ok", [reply["trace_id"]], [])
+
+    model.script(Say(["A ", "streamed ", "answer."], pause=0.05))
+    events = (await on(c, alice).send("two", id, stream=True)).events
+    assert [event["text"] for event in events if event["type"] == "delta"] == ["A ", "streamed ", "answer."]
+
+    model.script(Say(calls=[("lookup", {"k": "x"})]), Say("looked up"))
+    asking = asyncio.create_task(alice.send("three", id, stream=True))
+    await until(lambda: c.gateway.journal.lookup("SELECT 1 FROM approvals"))
+    (question,) = (await on(c, alice).get("/api/approvals")).ok["items"]
+    assert (await on(c, alice).post(f"/api/approvals/{question['id']}", {"approve": True})).ok
+    kinds = [event["type"] for event in (await asking).events]
+    assert kinds == ["accepted", "approval", "tool", "tool", "delta", "done"] and len(lan.tools.calls) == 1
+
+    model.script(Say(calls=[("slow", {})]))
+    await alice.begin("four", id)
+    await until(lambda: len(lan.tools.calls) == 2)
+    assert (await on(c, alice).post(f"/api/sessions/{id}/stop")).ok
+    assert lan.tools.cancelled == 1 and not (await alice.session(id))["running"]
+
+    replies = await asyncio.gather(*(on(site, alice).chat(f"at once {n}", id) for n, site in enumerate(lan * 2)))
+    assert {reply["trace_id"] for reply in replies} <= set(await ran_on(b))
+    texts = (await alice.texts(id))[-12:]
+    assert sorted(texts[::2]) == [f"at once {n}" for n in range(6)] and texts[1::2] == ["ok"] * 6
+
+    for round in range(3):
+        key = {"Idempotency-Key": f"once {round}"}
+        replies = await asyncio.gather(*(on(site, alice).send("once", headers=key) for site in lan))
+        assert len({reply.ok["trace_id"] for reply in replies}) == 1
+
+    assert (await on(c, alice).complete("no session", model="main")).ok["choices"][0]["message"]["content"] == "ok"
+    await until(lambda: chain(a) == chain(b) == chain(c))
+    assert [(site.gateway.admission.open_turns, site.gateway.lanes.live) for site in lan] == [(0, {})] * 3
+
+
+async def test_what_one_node_stores_holds_on_the_others_at_once(lan, model):
+    a = await lan.box()
+    alice = await a.user("alice")
+    old = (await alice.chat("from before"))["session_id"]
+    assert (await alice.request("PUT", f"/api/sessions/{old}/files/old.txt", data=b"old file")).ok
+    b = await lan.join()
+    there = on(b, alice)
+    assert await there.texts(old) == ["from before", "ok"]
+    assert (await there.get(f"/api/sessions/{old}/files/old.txt")).text == "old file"
+
+    large = os.urandom(1_500_000).hex()
+    assert (await there.request("PUT", f"/api/sessions/{old}/files/large.txt", data=io.BytesIO(large.encode()))).ok
+    fork = (await there.post(f"/api/sessions/{old}/fork", {})).ok["id"]
+    await a.pass_time()
+    assert (await alice.get(f"/api/sessions/{fork}/files/large.txt")).text == large
+    picture = {"media_type": "image/png", "data": base64.b64encode(os.urandom(2_000_000)).decode()}
+    asked = {"message": "look", "session_id": await session_on(b, alice), "attachments": [picture]}
+    assert (await alice.request("POST", "/api/chat", data=io.BytesIO(json.dumps(asked).encode()))).ok["reply"] == "ok"
+
+    memory = (await alice.post("/api/memory", {"text": "My cat is called Miso"})).ok["id"]
+    id = await session_on(b, alice)
+    await there.chat("What is my cat called?", id)
+    assert "Miso" in prompt(model)
+    assert (await alice.request("DELETE", f"/api/memory/{memory}")).ok
+    await there.chat("What is my cat called?", id)
+    assert "Miso" not in prompt(model)
+
+    assert (await a.spend())["alice"]["calls"] == (await b.spend())["alice"]["calls"] == 4
+    (key,) = (await a.admin.get("/api/admin/keys", user="alice")).ok["items"]
+    assert (await a.admin.request("DELETE", f"/api/admin/keys/{key['id']}")).ok
+    (await there.get("/api/sessions")).error(401)
+    assert len(await b.audit(tool="keys.revoke")) == 1
+
+    assert (await b.reload(turn={"max_steps": 3})).ok
+    await until(lambda: [one.differs for one in a.assembly.cluster.status().nodes if one.differs] == [["turn"]])
+    page = await (await visitor(b.admin)).page("cluster")
+    assert all(node(site).id in page.text for site in lan) and "Two boxes" in page.text
+
+
+async def test_one_node_answers_a_chat_and_fires_a_job_and_another_takes_over(lan, model, resources):
+    far = await resources.enter_async_context(Far("chat"))
+    a, b, c = await lan.form(3, channels=[far.settings()])
+    await lan.at_work(a, b, c)
+    for far.site in (c, b, a, c):
+        assert await far.ask("hello") == "ok"
+    assert len(model.requests) == 4 and await far.unread() == []
+
+    job = (await c.admin.post("/api/schedules", {"prompt": "tick", "when": "in 1 hour"})).ok
+    await a.assembly.cluster.drain(True)
+    await lan.at_work(b, c)
+    assert (await a.nobody.get("/readyz")).error(503)["code"] == "draining" and not node(a).leading
+    for site in lan:
+        site.clock.skip(hours=1, minutes=1)
+    await asyncio.gather(*(site.pass_time() for site in lan))
+    await until(lambda: not a.gateway.journal.lookup("SELECT 1 FROM schedules WHERE due IS NOT NULL"))
+    assert len(await a.admin.texts(job["session_id"])) == 2 and len(model.requests) == 5
+    far.site = a
+    assert await far.ask("and now?") == "ok"
