@@ -18,7 +18,8 @@ KILLS = 50
 async def test_kills_under_load_lose_no_accepted_message_and_answer_none_twice(launch, model, resources):
     chance, serial = random.Random(2), itertools.count()
     model.default = lambda request: Say(["re: ", request["messages"][-1]["content"]], pause=chance.random() * 0.02)
-    gateway = await launch({"models": [{"name": "main", "url": model.url}], "quota": UNLIMITED})
+    plain = {"quota": UNLIMITED, "memory": {"summaries": False}}  # The model would echo a recalled summary too.
+    gateway = await launch({"models": [{"name": "main", "url": model.url}], **plain})
     gateway.http = await resources.enter_async_context(new_http())
     user = Caller(gateway, gateway.key)
     accepted, answered, retried = {}, {}, set()

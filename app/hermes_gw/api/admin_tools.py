@@ -1,6 +1,5 @@
 """Admins' routes for the registry of tools, and for the audit."""
 
-from datetime import UTC, date, datetime
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -13,7 +12,9 @@ from hermes_gw.access.roles import ADMIN, AUDIT
 from hermes_gw.api.requests import ApiRequest, Body, Cursor, Limit, Page, page, position, shaped
 from hermes_gw.api.tools import ToolView, matches, shown
 from hermes_gw.core.errors import BadInput
+from hermes_gw.core.ids import milliseconds
 from hermes_gw.insight.audit import AuditEntry, AuditSum, Filter, Grouping, Kind
+from hermes_gw.insight.turns import read_bound
 from hermes_gw.tools.events import RolledOut
 from hermes_gw.tools.registry import Registry, State
 from hermes_gw.tools.rollouts import CANARY_STEPS
@@ -140,13 +141,7 @@ class AuditQuery(msgspec.Struct, frozen=True):
 
 
 def _time(text: str | None, name: str) -> int | None:
-    if not text:
-        return None
-    try:
-        given = datetime.fromisoformat(text)
-        return int(given.replace(tzinfo=given.tzinfo or UTC).timestamp() * 1000)
-    except (ValueError, OverflowError):
-        raise BadInput(f"`{name}` must be a date or a time such as {date(2030, 1, 31)} or 2030-01-31T08:00Z.") from None
+    return milliseconds(read_bound(name, text)) if text else None
 
 
 def _filter(request: ApiRequest) -> Filter:

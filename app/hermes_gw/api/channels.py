@@ -6,7 +6,8 @@ from litestar import Response, delete, get, post, route
 from litestar.params import FromPath, FromQuery
 from msgspec import Meta, Struct
 
-from hermes_gw.access.accounts import Account
+from hermes_gw.access import granting
+from hermes_gw.access.accounts import Account, own_user
 from hermes_gw.access.pairing import Pairing
 from hermes_gw.access.roles import ADMIN, MONITOR
 from hermes_gw.api.requests import PUBLIC, ApiRequest, Body, Cursor, Limit, Page, page, position
@@ -32,6 +33,12 @@ class Link(Body, frozen=True):
 
 class Done(Struct):
     id: str
+
+
+def _check_may_link(request: ApiRequest, channel: str, sender: str, user: str | None, role: str | None) -> None:
+    """An account is a way in as its user, as a key is."""
+    given = role or request.gateway.channels.find(channel).settings.role
+    granting.check_user(request.gateway.users, request.user, user or own_user(channel, sender), [given])
 
 
 @route("/webhooks/{name:str}", http_method=["GET", "POST"], status_code=200, permission=PUBLIC)
@@ -86,6 +93,8 @@ async def list_pairings(request: ApiRequest, limit: Limit = 100, cursor: Cursor 
 async def approve_pairing(request: ApiRequest, code: FromPath[str]) -> Account:
     """Let the sender in as `user`, who is created if need be; by default as a user of the account's own."""
     asked = await request.read(Decision)
+    pairing, _ = request.gateway.channels.pairings.find(code)
+    _check_may_link(request, pairing.channel, pairing.sender, asked.user, asked.role)
     account = await request.gateway.channels.approve(code, asked.user, asked.role)
     await request.audit("pairing.approve", channel=account.channel, sender=account.sender, user=account.user)
     return account
@@ -113,6 +122,7 @@ async def link_account(request: ApiRequest) -> Account:
     """Link an account to a user, with no code. A user may have several."""
     asked, channels = await request.read(Link), request.gateway.channels
     sender = channels.find(asked.channel).settings.sender_id(asked.sender)
+    _check_may_link(request, asked.channel, sender, asked.user, asked.role)
     account = await channels.accounts.link(asked.channel, sender, asked.user, asked.role)
     await request.audit("accounts.link", channel=account.channel, sender=sender, user=account.user)
     return account

@@ -1,9 +1,12 @@
 """Spending that stands out: a dear turn, a day well above the one before, a user far from their own habit."""
 
+import asyncio
+import math
+from collections.abc import Sequence
 from datetime import date, timedelta
 from itertools import pairwise
-from statistics import fmean, pstdev
-from typing import Literal
+from statistics import fmean
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -39,8 +42,9 @@ async def anomalies(journal: Journal, turns: Turns, settings: AnomalySettings, d
     """Newest first. Users are judged on the period's last month."""
     between = (first_id(days.first * DAY), first_id((days.last + 1) * DAY))
     indexed = settings.turn_usd >= _INDEXED_FROM
+    # SQLite bounds its walk of the index by the first condition on `cost`, so the tighter one comes first.
     dear = await turns.where(
-        f"{f'cost >= {_INDEXED_FROM} AND' * indexed} cost > ? AND id BETWEEN ? AND ? ORDER BY cost DESC LIMIT ?",
+        f"cost > ? {f'AND cost >= {_INDEXED_FROM}' * indexed} AND id BETWEEN ? AND ? ORDER BY cost DESC LIMIT ?",
         *(settings.turn_usd, *between, _MOST_TURNS),
         index="dear_turns" * indexed,
     )
@@ -67,9 +71,14 @@ async def _users(journal: Journal, settings: AnomalySettings, days: Days) -> lis
     """Far is more than twice the mean of their earlier active days, and so many deviations above it."""
     sql = f"""SELECT user, day, coalesce(cost, 0), {_TOKENS} FROM user_spend WHERE day BETWEEN ? AND ? AND calls
         ORDER BY day"""
+    rows = await journal.query(sql, (days.first - _BASELINE_DAYS, days.last))
+    return await asyncio.to_thread(_far_users, rows, settings, days)
+
+
+def _far_users(rows: Sequence[Any], settings: AnomalySettings, days: Days) -> list[Anomaly]:
     history: dict[str, list[tuple[float, int, int]]] = {}
     found = []
-    for user, day, cost, tokens in await journal.query(sql, (days.first - _BASELINE_DAYS, days.last)):
+    for user, day, cost, tokens in rows:
         earlier = history.setdefault(user, [])
         while earlier and earlier[0][2] < day - _BASELINE_DAYS:
             del earlier[0]
@@ -77,7 +86,8 @@ async def _users(journal: Journal, settings: AnomalySettings, days: Days) -> lis
             unit: Unit = "usd" if cost else "tokens"
             value, usual = cost or tokens, [spent[unit == "tokens"] for spent in earlier]
             mean = fmean(usual)
-            if value >= _LEAST[unit] and value > 2 * mean and value > mean + settings.user_deviations * pstdev(usual):
+            deviation = math.dist(usual, [mean] * len(usual)) / math.sqrt(len(usual))
+            if value >= _LEAST[unit] and value > max(2 * mean, mean + settings.user_deviations * deviation):
                 found.append(Anomaly("user", EPOCH + timedelta(day), value, mean, unit, user))
         earlier.append((cost, tokens, day))
     return found

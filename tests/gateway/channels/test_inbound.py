@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from hermes_gw.access.roles import TOOL_PERMISSIONS
 from hermes_gw.channels.contract import Incoming
 from hermes_gw.core.delivery import ReplyAddress
 from hermes_gw.core.errors import StorageError
@@ -273,3 +274,13 @@ async def test_a_backlog_counts_by_when_it_was_written_and_a_bot_is_told_nothing
         )
     await far.write("spam", "bob", bot=True)
     assert await far.unread() == ["ok"] * 5
+
+
+async def test_an_account_is_linked_only_to_rights_that_the_linker_has(with_chat, far):
+    site = await with_chat(roles={"manager": {"permissions": ["admin", *TOOL_PERMISSIONS]}})
+    manager = await site.user("manager", role="manager")
+    code = re.search(r"approve (\w{8})", await far.ask("hi", "eve"))[1]
+    for wish in ({"user": "admin"}, {"role": "admin"}):
+        (await manager.post("/api/admin/accounts", {"channel": "chat", "sender": "eve", **wish})).error(403)
+        (await manager.post(f"/api/admin/pairing/{code}", wish)).error(403)
+    assert (await manager.post(f"/api/admin/pairing/{code}")).ok["user"] == "chat:eve"
