@@ -1,0 +1,74 @@
+"""Three nodes on loopback beside a single box, at 32 connections: python -m tests.bench.cluster
+
+The load is that of tests.bench.turn, without summaries. Connections go to the nodes in turn, as from a load balancer,
+so two turns in three are forwarded. All nodes share this machine's cores and disk, which those on a LAN do not. Rounds
+alternate between the two, and each row is that of its own median round.
+"""
+
+import itertools
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+from functools import partial
+
+import uvloop
+
+from tests.bench.rig import ROOT, Server, model_and_gateway, print_table
+from tests.bench.turn import SESSIONS_PER_ROUND, TURNS, make_keys, measure, stored_session
+from tests.cluster.engines import HOST, free_base_port
+from tests.harness import UNLIMITED
+
+WARM_UP, ROUNDS = 1, 3
+SECTIONS = {"memory": {"summaries": False}, "quota": UNLIMITED}
+
+
+class Nodes:
+    """Gateways and their engines, measured as one server."""
+
+    def __init__(self, gateways):
+        self._ports = itertools.cycle(gateway.port for gateway in gateways)
+        children = [child for gateway in gateways for child in gateway.process.children()]
+        self._engines = [Server(child, None) for child in children if child.name() == "nats-server"]
+        self._all = [*gateways, *self._engines]
+        assert len(self._engines) == (len(gateways) if len(gateways) > 1 else 0)
+
+    @property
+    def port(self):
+        return next(self._ports)
+
+    def cpu(self):
+        return sum(server.cpu() for server in self._all)
+
+    async def round(self, keys):
+        """The figures of `measure`, and the engines' part of the CPU µs per turn."""
+        before = sum(engine.cpu() for engine in self._engines)
+        figures = await measure(self, partial(stored_session, keys))
+        return *figures, 1e6 * (sum(engine.cpu() for engine in self._engines) - before) / (SESSIONS_PER_ROUND * TURNS)
+
+
+def cluster(gateway, *arguments):
+    command = [sys.executable, "-m", "hermes_gw", "cluster", *arguments, "--data-dir", gateway.config.parent / "data"]
+    return subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
+
+
+async def run(single, first, *others):
+    keys = [await make_keys(single), await make_keys(first)]
+    for gateway in others:
+        cluster(gateway, "join", cluster(first, "invite"))
+    loads = list(zip([Nodes([single]), Nodes([first, *others])], keys, strict=True))
+    rounds = [[await nodes.round(keys) for nodes, keys in loads] for _ in range(WARM_UP + ROUNDS)][WARM_UP:]
+    medians = [sorted(figures, key=lambda one: one[1])[ROUNDS // 2] for figures in zip(*rounds, strict=True)]
+    rows = []
+    for name, (cpu, rate, p50, p99, engines) in zip(["one node", "three nodes"], medians, strict=True):
+        costs = [f"{cpu:,.0f}", f"{cpu / medians[0][0]:.2f}", f"{engines:,.0f}"]
+        rows.append([name, f"{rate:,.0f}", f"{rate / medians[0][1]:.2f}", *costs, f"{p50:.1f}", f"{p99:.1f}"])
+    columns = ["", "turns/s", "ratio", "CPU µs", "ratio", "of it engines", "p50 ms", "p99 ms"]
+    print_table("One turn at 32 connections", columns, rows)
+
+
+if __name__ == "__main__":
+    engine = os.environ.get("NATS_SERVER") or str(ROOT / "build/nats/nats-server")
+    places = [{"cluster": {"address": HOST, "port": free_base_port(), "engine": engine}} for _ in range(3)]
+    with ExitStack() as stack:
+        uvloop.run(run(*[stack.enter_context(model_and_gateway(**SECTIONS, **place))[1] for place in [{}, *places]]))
