@@ -44,9 +44,11 @@ async def test_each_role_reaches_its_own_routes_and_no_others(site, alice):
     chat = {path for _, path in OPERATIONS if path.startswith(own)}
     assert open_to(await statuses(alice)) == chat
     watched = {"/metrics", "/api/admin/status", "/api/admin/channels", "/api/admin/alerts", "/api/admin/alerts/rules"}
+    watched.add("/api/admin/cluster")
     assert open_to(await statuses(await site.user("watch", role="monitor"))) == watched
     for_admin = await statuses(site.admin)
-    assert for_admin.pop(("POST", "/api/admin/sign-in-links")) == 403
+    for only_on_the_box in ("sign-in-links", "cluster/invite", "cluster/join", "cluster/rescue"):
+        assert for_admin.pop(("POST", f"/api/admin/{only_on_the_box}")) == 403
     assert not {403, 500} & set(for_admin.values())
 
 

@@ -123,7 +123,7 @@ async def test_hostile_text_stays_text_on_every_page(busy):
         assert (reply.headers["Cache-Control"], reply.headers["Referrer-Policy"]) == ("no-store", "no-referrer")
         check_inert(html := Html(reply.text))
         without |= set() if EVIL in html.text else {page.path}
-    assert without <= {"usage", "account", "overview", "turns/{id:str}", "alerts", "models", "intent"}
+    assert without <= {"usage", "account", "overview", "turns/{id:str}", "alerts", "models", "cluster", "intent"}
     for path in (
         "turns?user=",
         "replay?q=",
