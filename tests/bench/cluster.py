@@ -14,12 +14,13 @@ from functools import partial
 
 import uvloop
 
+from tests.bench import turn
 from tests.bench.rig import ROOT, Server, model_and_gateway, print_table
-from tests.bench.turn import SESSIONS_PER_ROUND, TURNS, make_keys, measure, stored_session
+from tests.bench.turn import TURNS, make_keys, measure, stored_session
 from tests.cluster.engines import HOST, free_base_port
 from tests.harness import UNLIMITED
 
-WARM_UP, ROUNDS = 1, 3
+WARM_UP, ROUNDS, SESSIONS_PER_ROUND = 1, 3, 64
 SECTIONS = {"memory": {"summaries": False}, "quota": UNLIMITED}
 
 
@@ -68,6 +69,7 @@ async def run(single, first, *others):
 
 
 if __name__ == "__main__":
+    turn.SESSIONS_PER_ROUND = SESSIONS_PER_ROUND
     engine = os.environ.get("NATS_SERVER") or str(ROOT / "build/nats/nats-server")
     places = [{"cluster": {"address": HOST, "port": free_base_port(), "engine": engine}} for _ in range(3)]
     with ExitStack() as stack:
