@@ -4,11 +4,12 @@ import asyncio
 import socket
 import sqlite3
 import ssl
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 from msgspec.structs import replace
 
+from hermes_gw.cli.client import admin, route
 from hermes_gw.cluster import certificates, follower, upkeep
 from hermes_gw.cluster.papers import Token
 from hermes_gw.core.errors import GatewayError
@@ -47,8 +48,12 @@ async def test_a_token_works_once_for_an_empty_box_and_only_members_get_data(lan
     a.clock.skip(minutes=-16)
     assert (await b.admin.get("/readyz")).ok and not is_open(b)
 
-    token = await a.assembly.cluster.invite()
+    token, own = await a.assembly.cluster.invite(), Token.read(await b.assembly.cluster.invite())
     joined = await b.assembly.cluster.join(f" {token}\n")
+    await refused(
+        (await lan.box()).assembly.cluster.join(str(replace(own, authority=Token.read(token).authority))),
+        "used already",
+    )
     assert [one.state for one in joined.nodes] == ["alive", "alive"] and "no majority" in joined.notes[0]
     await refused((await lan.box()).assembly.cluster.join(token), "used already")
     trusting = ssl.create_default_context(cafile=a.place.data_dir / "cluster/ca.pem")
@@ -57,8 +62,16 @@ async def test_a_token_works_once_for_an_empty_box_and_only_members_get_data(lan
             assert response.status == 403
 
 
-async def test_a_box_serves_on_while_it_is_joined(lan, model):
+async def test_a_box_serves_on_while_it_is_joined(lan, model, monkeypatch):
+    monkeypatch.setattr("hermes_gw.cluster.node._CUT_OFF_SECONDS", 0)
     a = await lan.box()
+    copy_to = a.gateway.journal.copy_to
+
+    async def copy_slowly(path):
+        await copy_to(path)
+        await asyncio.sleep(4.5)
+
+    a.gateway.journal.copy_to = copy_slowly
     model.script(Say(calls=[("slow", {})]))
     long = asyncio.create_task(a.admin.chat("across the change"))
     await until(lambda: lan.tools.calls)
@@ -160,6 +173,7 @@ async def test_a_node_that_is_damaged_or_far_behind_is_repaired_from_another(lan
             database.execute(f"DELETE FROM events WHERE stream = ? AND {which}", (f"session/{id}",))
         c.gateway.sessions.forget_all()
         (await c.admin.get(f"/api/sessions/{id}")).error(503)
+        await until(lambda: not node(c).repair.damage, PATIENCE)
         assert await c.admin.texts(id) == ["one", "ok"] and len(await c.log("cluster_repaired")) == repairs
     assert (await a.admin.get("/readyz")).ok and a.assembly.cluster.unhealthy() == 1
 
@@ -174,6 +188,53 @@ async def test_a_node_that_is_damaged_or_far_behind_is_repaired_from_another(lan
     await lan.at_work(a, b, c)
     assert await c.admin.texts(id) == ["one", "ok", "two", "ok"] and len(await c.log("cluster_repaired")) == 3
     assert (await c.admin.get(f"/api/sessions/{id}/files/new.txt")).text == "new"
+
+    (blob,) = (c.place.data_dir / "blobs" / id).iterdir()
+    blob.write_text("rot")
+    assert len((await c.gateway.verify()).problems) == 1
+    await until(lambda: not node(c).repair.damage, PATIENCE)
+    assert (await c.admin.get(f"/api/sessions/{id}/files/new.txt")).text == "new"
+
+
+async def test_damage_on_every_node_or_a_value_that_cannot_be_stored_stops_nothing_else(lan):
+    a = await lan.box()
+    id = (await a.admin.chat("one"))["session_id"]
+    b = await lan.join()
+    await b.admin.texts(id)
+    with ExitStack() as undo:
+        for site in lan:
+            database = undo.enter_context(
+                closing(sqlite3.connect(site.place.data_dir / "hermes.db", isolation_level=None))
+            )
+            where = "stream = ? AND version = 2", (f"session/{id}",)
+            row = database.execute(f"SELECT * FROM events WHERE {where[0]}", where[1]).fetchone()
+            database.execute(f"DELETE FROM events WHERE {where[0]}", where[1])
+            undo.callback(database.execute, "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+            site.gateway.sessions.forget_all()
+        for site in lan:
+            (await site.admin.get(f"/api/sessions/{id}")).error(503)
+        await until(lambda: a.assembly.cluster.unhealthy() == 2)
+        with pytest.raises(OverflowError):
+            await a.gateway.users.create_key("ghost", "secret", expires_at=2**63)
+        assert [(await site.admin.chat("two"))["reply"] for site in lan] == ["ok", "ok"]
+        assert [(site.gateway.users.find("ghost"), await site.log("cluster_repaired")) for site in lan] == [
+            (None, [])
+        ] * 2
+
+
+async def test_one_who_waits_on_a_lagging_node_is_told_that_the_session_was_erased(lan, model):
+    a, b = await lan.form(2)
+    id = await session_on(a, b.admin)
+    model.script(Say(calls=[("slow", {})]))
+    asking = asyncio.create_task(b.admin.send("zebrafinch", id))
+    await until(lambda: lan.tools.calls)
+    lagging = await b.gateway.sessions.load(id)
+    async with lagging.lock:
+        assert (await a.admin.request("DELETE", f"/api/sessions/{id}")).ok
+        await a.pass_time(days=2)
+        assert (await b.admin.get("/readyz")).ok
+    (await asking).error(404)
+    assert (lagging.turns, lagging.open_turns, b.gateway.lanes.live, b.gateway.admission.open_turns) == ({}, [], {}, 0)
 
 
 async def test_a_new_kind_of_event_waits_for_every_member_and_is_never_skipped(lan):
@@ -215,3 +276,23 @@ async def test_a_certificate_renews_itself_and_a_hot_session_moves(lan, model, m
         while (await a.admin.chat("again", hot))["trace_id"] not in await ran_on(b):
             await asyncio.sleep(0.05)
     lan.tools.gate.set()
+
+
+async def test_a_stopped_members_commands_read_and_change_nothing(lan):
+    a, b = await lan.form(2)
+    id = (await a.admin.chat("one"))["session_id"]
+    await b.admin.texts(id)
+    await b.stop()
+
+    def command(*path, method="GET", body=None):
+        with admin(b.place) as client:
+            return client.call(method, route(*path), body)
+
+    assert [message["text"] for message in (await asyncio.to_thread(command, "sessions", id))["messages"]] == [
+        "one",
+        "ok",
+    ]
+    await refused(asyncio.to_thread(command, "admin", "keys", method="POST", body={"user": "x"}), "change nothing")
+    await asyncio.to_thread(command, "admin", "cluster", "rescue", method="POST")
+    await b.start()
+    assert (await b.admin.chat("two", id))["reply"] == "ok" and node(b) is None

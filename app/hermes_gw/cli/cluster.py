@@ -1,5 +1,6 @@
 """`hermes-gw cluster`."""
 
+import sys
 from typing import Any
 
 import rich_click as click
@@ -53,7 +54,8 @@ def invite(place: Place) -> None:
 @click.argument("token")
 @common
 def join(place: Place, token: str) -> None:
-    """Make this running, empty gateway a member. It returns once the node serves."""
+    """Make this running, empty gateway a member. It returns once the node serves. A TOKEN of - is read from stdin."""
+    token = sys.stdin.read() if token == "-" else token
     with admin(place) as client:
         _show(client.call("POST", f"{_CLUSTER}/join", {"token": token}))
 

@@ -18,7 +18,7 @@ from hermes_gw.cluster.papers import Papers, Token
 from hermes_gw.core.errors import Forbidden, NotFound, StorageError, Unavailable, restored
 from hermes_gw.outbound.client import explain
 from hermes_gw.store.journal import LocalJournal
-from hermes_gw.store.workspaces import UNFINISHED, Disk
+from hermes_gw.store.workspaces import Disk
 
 # A member copies its whole database before it sends the first byte.
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=1800)
@@ -62,6 +62,10 @@ class Caller:
         async with self._ask("POST", f"admit/{id}"):
             pass
 
+    async def is_sound(self) -> bool:
+        async with self._ask("GET", "problems") as response:
+            return bool(await response.json() == 0)
+
     async def _download(self, path: str, target: Path) -> None:
         async with self._ask("GET", path) as response:
             with target.open("wb") as file:
@@ -78,7 +82,7 @@ class Caller:
                 async with self._ask("GET", "blobs") as response:
                     names = msgspec.json.decode(await response.read(), type=list[str])
                 for name in filter(BLOB_NAME.fullmatch, names):
-                    if name.endswith(UNFINISHED) or not disk.named_blob(name).exists():
+                    if not await asyncio.to_thread(disk.has_whole, name):
                         with suppress(NotFound):  # Its session has just been erased.
                             await self._download(f"blobs/{name}", blob := Path(folder) / "blob")
                             await asyncio.to_thread(disk.adopt_blob, name, blob)

@@ -59,6 +59,7 @@ class Door:
         app.router.add_get("/authority", self._authority)
         app.router.add_post("/welcome", self._welcome)
         app.router.add_post("/admit/{id}", self._admit)
+        app.router.add_get("/problems", self._problems)
         app.router.add_get("/database", self._database)
         app.router.add_get("/blobs", self._blobs)
         app.router.add_get("/blobs/{name:.+}", self._blob)
@@ -89,6 +90,9 @@ class Door:
     async def _admit(self, request: web.Request) -> web.Response:
         await self._host.admit(request.match_info["id"])
         return web.Response()
+
+    async def _problems(self, request: web.Request) -> web.Response:
+        return web.json_response(len((await self._journal.verify()).problems))
 
     async def _database(self, request: web.Request) -> web.StreamResponse:
         with tempfile.TemporaryDirectory(dir=self._papers.folder, prefix="copy") as folder:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 
@@ -62,7 +62,7 @@ class Follower:
         while sequence > self.cursor:
             await self._moved.wait()
 
-    async def run(self) -> None:
+    async def run(self) -> NoReturn:
         """It ends only by raising Gap. After a repair it can run again."""
         self._held, self._held_bytes = {}, 0
         self._move_to(self._journal.cursor()[0])
@@ -143,7 +143,8 @@ class Follower:
             elif not self._disk.take_chunk(
                 content.session, content.hash, content.offset, content.data, content.is_last
             ):
-                raise Gap(f"A file of session {content.session} is damaged on this node.")
+                # As a rule its session was erased meanwhile, with the earlier parts. If not, `verify` finds it missing.
+                self._log.warning("cluster_file_dropped", session_id=content.session)
         except OSError as error:
             raise StorageError(f"Cannot store a session's file: {error.strerror}.") from error
 

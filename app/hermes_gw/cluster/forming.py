@@ -5,12 +5,16 @@ import contextlib
 import secrets
 import time
 from collections.abc import Callable
+from typing import NoReturn
 
-from hermes_gw.cluster import certificates, members
+import msgspec
+
+from hermes_gw.cluster import certificates, heartbeats, members
 from hermes_gw.cluster.bus import BusError
 from hermes_gw.cluster.caller import Caller
 from hermes_gw.cluster.door import Door, Knock, Welcome
 from hermes_gw.cluster.engine import find_program
+from hermes_gw.cluster.heartbeats import Beat
 from hermes_gw.cluster.members import MOST_VOTERS, View
 from hermes_gw.cluster.node import Node
 from hermes_gw.cluster.papers import Identity, Papers, Token, own_address
@@ -175,6 +179,8 @@ class Membership:
             knock = Knock(token.secret, own_address(settings.address, token.address), settings.port, self._knows)
             welcome = await Caller.knock(token, knock)
             await self._close_door()
+            self._invitations.clear()  # They were to another site, and must not open this one.
+            self._expected.clear()
             self.papers.begin(welcome.identity, welcome.authority)
             undo.callback(self.papers.destroy)
             await self._open_door()
@@ -186,6 +192,7 @@ class Membership:
             await box.work.lead(False)
             undo.push_async_callback(box.work.lead, True)
             await uplink.start(welcome.voters)
+            undo.push_async_callback(end_all, beating := [asyncio.create_task(_beat_meanwhile(uplink))])
             caller = Caller(token.address, token.port, uplink.context)
             await caller.admit(welcome.identity.id)
             try:
@@ -194,8 +201,9 @@ class Membership:
                 undoing = "rescue" if len(welcome.voters) == 1 else f"remove {welcome.identity.id}"
                 advice = f"The others count this box in already: run `hermes-gw cluster {undoing}` there."
                 raise Unavailable(f"{error.message} {advice}") from error
-            undo.pop_all()
             await box.work.read_anew()
+            undo.pop_all()
+            await end_all(beating)
             if welcome.admin_key is None:
                 (box.data_dir / ADMIN_KEY).unlink(missing_ok=True)
             else:
@@ -210,3 +218,11 @@ async def _has_log(uplink: Uplink) -> bool:
         await uplink.bus.bounds()
         return True
     return False
+
+
+async def _beat_meanwhile(uplink: Uplink) -> NoReturn:
+    """A box that is copying has a vote already. If it were silent, the first of two would have no majority."""
+    beat = msgspec.json.encode(Beat(uplink.identity.id, None, 0, 0, [], "", {}, "It is copying the data."))
+    while True:
+        await uplink.bus.say(heartbeats.SUBJECT, beat)
+        await asyncio.sleep(heartbeats.INTERVAL)

@@ -24,6 +24,8 @@ class Beat(Struct, frozen=True):
     settings: dict[str, str]
     """A digest of each section of its configuration."""
     problem: str | None = None
+    """Why it cannot work."""
+    damage: str | None = None
 
 
 _decode = msgspec.json.Decoder(Beat).decode

@@ -11,10 +11,10 @@ import msgspec
 
 from hermes_gw.cluster import heartbeats, members
 from hermes_gw.cluster.bus import BusError
-from hermes_gw.cluster.caller import Caller
 from hermes_gw.cluster.follower import AGAIN_SECONDS
 from hermes_gw.cluster.heartbeats import Beat, Heartbeats
 from hermes_gw.cluster.members import Member, View
+from hermes_gw.cluster.repair import Repair
 from hermes_gw.cluster.replica import NO_MAJORITY, PATIENCE_SECONDS, Replica, refusal
 from hermes_gw.cluster.uplink import Uplink
 from hermes_gw.cluster.work import Box
@@ -40,22 +40,22 @@ class Node:
         self.heartbeats = Heartbeats(self.id)
         self.view = View(box.journal)
         self.leading = False
-        self.damage: str | None = None
+        self.repair = Repair(box, uplink, replica.follower, self.heartbeats, lambda: self.view)
+        self._repairing: str | None = None
         self._box = box
         self._release = version("hermes-gw")
         self._repaired = False
         self._cut_off_since: float | None = None
         self._fenced = asyncio.Event()
-        self._damaged = asyncio.Event()
         self._tasks: list[asyncio.Task[Any]] = []
         replica.on_members, replica.on_news = self._see_members, box.work.hear
-        replica.on_fenced, replica.damaged = self._on_fenced, self._on_damage
+        replica.on_fenced, replica.damaged = self._on_fenced, self.repair.report
 
     def start(self, *, founding: bool = False) -> None:
         """A founder goes on with what it was doing, in the epoch that it had as a single box."""
         box, replica = self._box, self.replica
         box.journal.replicator = replica
-        box.peers.owns, box.peers.catch_up, box.peers.damaged = self._owns, self.catch_up, self._on_damage
+        box.peers.owns, box.peers.catch_up, box.peers.damaged = self._owns, self.catch_up, self.repair.report
         replica.epoch, self.leading = (0, True) if founding else (None, False)
         box.work.attach(replica, self.uplink.bus)
         self._see_members()
@@ -141,10 +141,6 @@ class Node:
         self._box.peers.epoch = NO_EPOCH
         self._fenced.set()
 
-    def _on_damage(self, cause: str) -> None:
-        self.damage = self.damage or cause
-        self._damaged.set()
-
     async def change(self, decide: Callable[[View], members.MemberEvent | None]) -> Record[Any] | None:
         """Append what `decide` returns. It sees the members with no other change between, and may raise."""
         while (event := decide(view := self.view)) is not None:
@@ -162,47 +158,29 @@ class Node:
                         await self._box.work.heard_all()
                         return
                     await asyncio.sleep(AGAIN_SECONDS)
-        raise refusal(self.problem or self.damage or NO_MAJORITY)
+        raise refusal(self.problem or self._repairing or NO_MAJORITY)
 
     async def _follow(self) -> None:
         await self.uplink.connected()
         await self.uplink.listen(self.replica.follower.know, self.heartbeats.hear, self._box.work.overhear)
         following = asyncio.create_task(self.replica.follower.run())
-        damaged = asyncio.create_task(self._damaged.wait())
+        sound = asyncio.create_task(self.repair.sound_peer())
         try:
-            await asyncio.wait([following, damaged], return_when=asyncio.FIRST_COMPLETED)
-            if following.done():
-                following.result()
+            await asyncio.wait([following, sound], return_when=asyncio.FIRST_COMPLETED)
+            source = (following if following.done() else sound).result()
         except Gap as gap:
-            self.damage = gap.message
+            source = None
+            self.repair.report(gap.message)
         finally:
-            await end_all([following, damaged])
-        await self._repair()
-
-    async def _repair(self) -> None:
-        """From a member that is further on, so that nothing is undone that this one has acknowledged."""
-        box, follower = self._box, self.replica.follower
-        box.log.error("cluster_damage", cause=self.damage)
-        self.replica.fence(f"{self.damage} The node is repairing itself from another.")
-        while self.damage:
-            await asyncio.sleep(heartbeats.INTERVAL)
-            for beat in sorted(self.heartbeats.beats.values(), key=lambda beat: -beat.cursor):
-                source = self.view.members.get(beat.node)
-                fit = beat.epoch is not None and not beat.problem and beat.cursor >= follower.cursor
-                if source is None or not fit or self.heartbeats.is_silent(beat.node):
-                    continue
-                try:
-                    caller = Caller(source.address, source.port, self.uplink.context)
-                    await caller.copy_into(self.uplink.papers, box.journal, box.disk)
-                except GatewayError as error:
-                    box.log.warning("cluster_repair_failed", node=beat.node, cause=error.message)
-                    continue
-                await box.work.read_anew()
-                self._see_members()
-                self._damaged.clear()
-                self.damage, self._repaired = None, True
-                box.log.warning("cluster_repaired", node=beat.node)
-                break
+            await end_all([following, sound])
+        self._repairing = f"{self.repair.damage} The node is repairing itself from another."
+        try:
+            self.replica.fence(self._repairing)
+            await self.repair.copy(source)
+            self._see_members()
+            self._repaired = True
+        finally:
+            self._repairing = None
 
     async def _hold_epoch(self) -> None:
         box, replica = self._box, self.replica
@@ -210,10 +188,10 @@ class Node:
             await self._fenced.wait()
             box.log.warning("cluster_standing_down", cause=replica.cause)
         await box.work.stand_down()
-        while self.problem or self.damage or self._cut_off_since or not await replica.catch_up():  # noqa: ASYNC110
+        while self.problem or self._repairing or self._cut_off_since or not await replica.catch_up():  # noqa: ASYNC110
             await asyncio.sleep(AGAIN_SECONDS)
         up = members.Up(self.id, " ".join(sorted(box.journal.event_names)), self._repaired)
-        if (record := await self.change(lambda view: up if self.id in view.members else None)) and not self.damage:
+        if (record := await self.change(lambda view: up if self.id in view.members else None)) and not self._repairing:
             self._fenced.clear()
             replica.epoch, self._repaired = record.version, False
             self._see_members()
@@ -229,7 +207,8 @@ class Node:
             self.heartbeats.suspects(self.view),
             self._release,
             work.settings,
-            self.problem or self.damage,
+            self.problem or self._repairing,
+            self.repair.damage,
         )
 
     async def _beat(self) -> None:

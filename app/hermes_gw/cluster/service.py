@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from hermes_gw.cluster.node import Node
 
 _STOPPED = "This box is a member of a cluster, so it can change nothing while its gateway is stopped. Start it."
-_SETTLING_SECONDS, _GOODBYE_SECONDS = 60, 2
+_SETTLING_SECONDS, _GOODBYE_SECONDS, _BEAT_SECONDS = 60, 2, 0.5
 _REPAIR_SHOWS_MS = 15 * 60_000
 
 
@@ -82,14 +82,12 @@ class Cluster:
         return self.node.view.ring.arcs() if self.node and self.node.view.ring else []
 
     def unhealthy(self) -> int:
-        """The members that are not at work, or were found damaged a short while ago."""
+        """The members that are not at work, are damaged, or were a short while ago."""
         if (node := self.node) is None:
             return 0
         since = self._box.clock() - _REPAIR_SHOWS_MS
-        silent = {id for id, _ in node.heartbeats.suspects(node.view)}
-        return sum(
-            m.epoch is None or m.id in silent or (m.repaired_at or 0) > since for m in node.view.members.values()
-        )
+        repaired = {member.id for member in node.view.members.values() if (member.repaired_at or 0) > since}
+        return sum(one.state != "alive" or bool(one.problem) or one.id in repaired for one in of_node(node).nodes)
 
     async def check_ready(self) -> None:
         if (node := self.node) is not None:
@@ -107,6 +105,7 @@ class Cluster:
             if time.monotonic() > deadline:
                 raise Unavailable("The box has joined, but does not serve yet. See `hermes-gw cluster status`.")
             await asyncio.sleep(0.2)
+        await asyncio.sleep(_BEAT_SECONDS)  # Until it has heard from each of the others.
         return self.status()
 
     async def _set_draining(self, node: "Node", on: bool) -> None:

@@ -75,8 +75,12 @@ def of_node(node: "Node") -> Status:
             beat.turns if beat else None,
             furthest - beat.cursor if beat else None,
             beat.release if beat else None,
-            [section for section, digest in usual.items() if beat and beat.settings.get(section) != digest],
-            beat.problem if beat else None,
+            [
+                section
+                for section, digest in usual.items()
+                if beat and beat.settings and beat.settings.get(section) != digest
+            ],
+            beat.problem or beat.damage if beat else None,
         )
 
     notes = [*filter(None, [node.problem]), *[TWO_BOXES] * (len(view.voters) == 2)]

@@ -104,7 +104,9 @@ class Gateway:
 
     async def verify(self) -> Verdict:
         verdict = await self.journal.verify()
-        return replace(verdict, problems=verdict.problems + await self.toolbox.files.damage())
+        if (of_files := await self.toolbox.files.damage()) and self.sessions.peers.damaged is not None:
+            self.sessions.peers.damaged("A session's file is damaged on this node.")
+        return replace(verdict, problems=verdict.problems + of_files)
 
     async def delete(self, session: Session) -> None:
         await self.lanes.stop(session, "The session was deleted.")

@@ -73,6 +73,9 @@ class Sessions:
         if session is None:
             session = self._live[id] = Session(id)
             session.behind = True
+        elif self.peers.owns is not None:  # Another node's rows show a moment before word of them comes.
+            sql = "SELECT 1 FROM sessions WHERE id = ? AND version > ?"
+            session.behind |= bool(self.journal.lookup(sql, (id, session.version)))
         if session.behind:
             async with session.lock:
                 await self._catch_up(session)
@@ -196,11 +199,10 @@ class Sessions:
         session.elsewhere = 0  # All that is known by now will be in what is read.
         records = await self.journal.read(session.stream, session.version)
         self.reversals += any(isinstance(record.event, _REVERSALS) for record in records)
-        erased = any(isinstance(record.event, Erased) for record in records)
-        for record in records:
-            if erased:
-                session.erased, session.version = True, record.version
-            else:
+        if any(isinstance(record.event, Erased) for record in records):
+            session.erase(records[-1].version)
+        else:
+            for record in records:
                 session.apply(record)
         session.behind = session.version < session.elsewhere
         self._keep_hot(session)

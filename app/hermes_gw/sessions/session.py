@@ -122,6 +122,12 @@ class Session:
         """In order. Only the first can have started."""
         self._forget_content()
 
+    def erase(self, version: int) -> None:
+        """In place of folding events whose bodies are gone."""
+        self.erased, self.version = True, version
+        self.open_turns.clear()
+        self._forget_content()
+
     def _forget_content(self) -> None:
         self.labels = _NO_LABELS
         self.labels_version = 0

@@ -76,7 +76,10 @@ class LocalJournal:
 
     def append(self, stream: str, expected_version: int, entries: Sequence[Entry]) -> Awaitable[list[Record[Any]]]:
         if self.replicator is not None:
-            return self.replicator.submit(Append.of(stream, expected_version, entries, self._clock()), entries)
+            change = Append.of(stream, expected_version, entries, self._clock())
+            for header, _, _ in change.entries:  # One that cannot be read back would halt every node.
+                self._kinds.record((stream, expected_version + 1, 0, header, 0))
+            return self.replicator.submit(change, entries)
         size = 0
         for entry in entries:
             size += _HEAVY_BYTES if entry.event.erases else len(entry.body or b"")
@@ -173,14 +176,18 @@ class LocalJournal:
     async def apply(self, changes: Sequence[tuple[Change, Statement | None]], cursor: int, size: int) -> list[Any]:
         """A stretch of the cluster's log, in one transaction with the place that it reaches. `size` is its bytes.
 
-        A change counts only if its condition finds a row. The outcomes are results, conflicts, or else False.
+        A change counts only if its condition finds a row. The outcomes are results, errors, or else False.
         """
 
         def outcome(change: Change, condition: Statement | None) -> Any:
+            if condition is not None and not self._tables.holds(condition):
+                return False
             try:
-                return (condition is None or self._tables.holds(condition)) and change.apply(self._tables, self._kinds)
-            except VersionConflict as conflict:
-                return conflict
+                with self._tables.alone():
+                    return change.apply(self._tables, self._kinds)
+            # The last two: a value that SQLite cannot hold. That fails alike on every node, and must stop none.
+            except (VersionConflict, OverflowError, UnicodeError) as error:
+                return error
 
         def job() -> list[Any]:
             self._tables.note_cursor(cursor, self._clock())

@@ -1,8 +1,8 @@
 """Every change to the journal's tables. All of it runs on the writer's connection, inside its transaction."""
 
 import sqlite3
-from collections.abc import Collection, Sequence
-from contextlib import closing
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -157,6 +157,20 @@ class Tables:
 
     def note_write_check(self, at: int) -> None:
         self._execute("INSERT OR REPLACE INTO write_check VALUES (1, ?)", (at,))
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """If a value cannot be stored, all within it is undone, and the transaction goes on."""
+        self._execute("SAVEPOINT alone")
+        try:
+            yield
+        except (OverflowError, UnicodeError):
+            self._execute("ROLLBACK TO alone")
+            self.rolled_back()
+            raise
+        finally:
+            if self._connection.in_transaction:
+                self._execute("RELEASE alone")
 
     def holds(self, condition: Statement) -> bool:
         return self._execute(*condition).fetchone() is not None

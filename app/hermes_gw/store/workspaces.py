@@ -152,6 +152,7 @@ class Disk:
             os.fsync(file.fileno())
             file.seek(0)
             if is_last and file_digest(file, "sha256").hexdigest() != hash:
+                draft.unlink()
                 return False
         if is_last:
             draft.rename(folder / hash)
@@ -171,6 +172,11 @@ class Disk:
 
     def named_blob(self, name: str) -> Path:
         return self._blobs / name
+
+    def has_whole(self, name: str) -> bool:
+        with suppress(FileNotFoundError), (path := self._blobs / name).open("rb") as content:
+            return file_digest(content, "sha256").hexdigest() == path.name
+        return False
 
     def adopt_blob(self, name: str, source: Path) -> None:
         """Move a file that is on disk into its place."""

@@ -6,8 +6,9 @@ turns, and pauses nothing.
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from hermes_gw.core.errors import StorageError, Unavailable
@@ -18,6 +19,7 @@ from hermes_gw.engine.results import answer_of
 from hermes_gw.gateway.elsewhere.relay import Mirror, Relay
 from hermes_gw.models.request import Delta
 from hermes_gw.sessions import events as e
+from hermes_gw.sessions.repository import no_such_session
 from hermes_gw.sessions.session import Session, Turn
 
 if TYPE_CHECKING:
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
 
 _LOOK_SECONDS, _LAST_WORDS_SECONDS = 2, 0.5
 _MOST_COUNTED = 2000
+# Another node can end a turn before the one that accepted it has woken its lane.
+_JUST_ENDED = 8
 _OPEN = "SELECT DISTINCT session FROM turns WHERE outcome IS NULL"
 _OPEN_IN = "SELECT 1 FROM turns INDEXED BY open_turns WHERE outcome IS NULL AND session = ? LIMIT 1"
 _MOVED = "The node that was answering has failed. The message is kept, and will be answered in its session."
@@ -37,6 +41,10 @@ class SharedTurns:
         self._lanes, self._sessions, self._peers = gateway.lanes, gateway.sessions, gateway.sessions.peers
         self._changed: dict[str, asyncio.Event] = {}
         """By session, while its lane waits."""
+        self._seen: dict[str, dict[str, Turn]] = {}
+        """By session, while it has a lane: the turns that someone here may wait for. Erasure empties the session."""
+        for session in filter(None, map(self._sessions.held, self._lanes.session_ids)):
+            self._note(session)
         self._busy: Counter[str] = Counter()
         self._look_again = asyncio.Event()
         self._tasks: set[asyncio.Task[Any]] = {asyncio.create_task(self._keep_looking())}
@@ -60,7 +68,16 @@ class SharedTurns:
     def _owns(self, session_id: str) -> bool:
         return self._peers.owns is not None and self._peers.owns(session_id)
 
+    def _note(self, session: Session, also: Iterable[Turn] = ()) -> None:
+        seen = self._seen.get(session.id, {}) | {turn.id: turn for turn in (*session.open_turns, *also)}
+        self._seen[session.id] = {id: turn for id, turn in seen.items() if id in self._lanes.live or not turn.ended}
+
+    def _waited_for(self, session: Session) -> list[Turn]:
+        self._note(session)
+        return [turn for id, turn in self._seen[session.id].items() if id in self._lanes.live]
+
     def _woken(self, session: Session) -> None:
+        self._note(session, islice(reversed(session.turns.values()), _JUST_ENDED))
         if changed := self._changed.get(session.id):
             changed.set()
         self.relay.wish(turn.id for turn in session.open_turns if not self._is_own(turn))
@@ -110,6 +127,7 @@ class SharedTurns:
                 if changed.is_set():
                     continue
                 if not any(turn.id in self._lanes.live for turn in session.open_turns):
+                    del self._seen[session.id]
                     return None
                 self._mirror(session, session.open_turns[0])
                 await changed.wait()
@@ -159,7 +177,11 @@ class SharedTurns:
 
     async def _finish_ended(self, session: Session) -> None:
         self.relay.here = {id: epoch for id, epoch in self.relay.here.items() if id in self._lanes.live}
-        for turn in [turn for id, turn in session.turns.items() if turn.ended and id in self._lanes.live]:
+        for turn in self._waited_for(session):
+            if session.erased:
+                self._let_go(session, turn).disappoint(no_such_session())
+            if session.erased or not turn.ended:
+                continue
             live = self._fresh(session, turn)
             assert live is not None
             mirror = self.relay.mirrors.setdefault(turn.id, Mirror(turn.runner, wants_draft=False))
@@ -184,5 +206,6 @@ class SharedTurns:
         await self._lanes.drain(0, self._gateway.direct.running)
         await self.relay.drop_streams()
         for session in filter(None, sessions):
-            for turn in [turn for id, turn in session.turns.items() if id in self._lanes.live]:
+            for turn in self._waited_for(session):
                 self._let_go(session, turn).disappoint(Unavailable(_MOVED, code="restarting", retry_after=1))
+            del self._seen[session.id]
