@@ -78,11 +78,12 @@ async def session_on(site, caller):
     moved = await on(caller.site, site.admin).request(
         "PUT", f"/api/admin/cluster/sessions/{id}", {"node": node(site).id}
     )
-    assert moved.ok
+    assert moved.ok["node"] == node(site).id and len(moved.ok["successors"]) == len(node(site).view.working) - 1
     return id
 
 
 async def ran_on(site):
+    await site.idle()  # Another node may have answered before this one has logged the turn.
     return [line["trace_id"] for line in await site.log("turn")]
 
 

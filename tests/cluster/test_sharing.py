@@ -6,11 +6,16 @@ import io
 import json
 import os
 
+from hermes_gw.gateway.elsewhere.turns import SharedTurns
 from tests.cluster.rig import node, on, ran_on, session_on
 from tests.console.visitor import visitor
 from tests.fakes.model import Say
+from tests.fakes.platforms.telegram import Polling
 from tests.gateway.channels.rig import Far, prompt
 from tests.harness import until
+from tests.memory.kit import file
+
+INTENTS = (("translate this", "translation"), ("sum it up", "summarization"))
 
 
 def chain(site):
@@ -54,6 +59,7 @@ async def test_a_turn_runs_on_its_owner_whichever_node_is_asked(lan, model):
         assert len({reply.ok["trace_id"] for reply in replies}) == 1
 
     assert (await on(c, alice).complete("no session", model="main")).ok["choices"][0]["message"]["content"] == "ok"
+    await asyncio.gather(*(site.idle() for site in lan))
     await until(lambda: chain(a) == chain(b) == chain(c))
     assert [(site.gateway.admission.open_turns, site.gateway.lanes.live) for site in lan] == [(0, {})] * 3
 
@@ -116,3 +122,73 @@ async def test_one_node_answers_a_chat_and_fires_a_job_and_another_takes_over(la
     assert len(await a.admin.texts(job["session_id"])) == 2 and len(model.requests) == 5
     far.site = a
     assert await far.ask("and now?") == "ok"
+
+
+async def test_grants_tool_versions_the_classifier_and_a_workspace_follow_on_another_node(lan, model):
+    a, b = await lan.form(2, agents=[{"name": "default", "tools": ["slow", "write_file", "list_files"]}])
+    alice = await a.user("alice")
+    there = on(b, alice)
+
+    async def found():
+        return [item["text"] for item in (await there.get("/api/knowledge", q="salary")).ok["items"]]
+
+    await file(a, "pay", "pay.md", "The salary is 9.")
+    assert await found() == ["The salary is 9."]
+    assert (await a.admin.request("PUT", "/api/admin/knowledge/pay", {"roles": ["admin"]})).ok
+    assert await found() == []
+
+    for site, version in ((a, "1.0.0"), (b, "1.1.0")):
+        assert (
+            await site.admin.post(
+                "/api/admin/tools", {"name": "t", "type": "shell", "command": "true", "version": version}
+            )
+        ).ok
+    assert (await a.admin.post("/api/admin/tools/t/rollout", {"version": "1.1.0"})).ok
+    versions = (await b.admin.get("/api/admin/tools", name="t")).ok["items"]
+    assert {tool["version"]: tool["state"] for tool in versions} == {"1.0.0": "replaced", "1.1.0": "active"}
+
+    examples = [{"text": f"{word} {n}", "intent": intent} for word, intent in INTENTS for n in range(10)]
+    assert (await a.admin.request("POST", "/api/admin/intent/train", data="\n".join(map(json.dumps, examples)))).ok
+    assert (await b.admin.get("/api/admin/intent")).ok["trained"]
+    assert (await a.admin.request("DELETE", "/api/admin/intent")).ok
+    assert not (await b.admin.get("/api/admin/intent")).ok["trained"]
+
+    id = await session_on(a, alice)
+    for site, name in ((a, "one"), (b, "two"), (a, "three")):
+        assert (await a.admin.request("PUT", f"/api/admin/cluster/sessions/{id}", {"node": node(site).id})).ok
+        model.script(Say(calls=[("write_file", {"path": name, "text": name})]), Say(calls=[("list_files", {})]))
+        await there.chat("write", id)
+    listed = model.requests[-1]["messages"][-1]["content"]
+    assert "one" in listed and "two" in listed and "three" in listed
+
+
+async def test_only_the_leader_polls_a_platform(lan, resources, request):
+    telegram = await resources.enter_async_context(Polling(request))
+    channel = {"name": "tg", "type": "telegram", "allow": [telegram.user], "pace": "0s"} | telegram.settings()
+    a, b = await lan.form(2, channels=[channel])
+    for count, (leader, other) in enumerate(((a, b), (b, a)), 1):
+        await leader.assembly.cluster.drain(False)
+        await other.assembly.cluster.drain(True)
+        await until(lambda leader=leader: node(leader).leading and len(telegram._polls) == 1)
+        await telegram.tell(telegram.said("hello"))
+        await until(lambda count=count: len(telegram.sent) == count)
+        heard = [site.gateway.channels.all["tg"].health.heard_at for site in (leader, other)]
+        assert heard[0] > (heard[1] or 0)
+    await until(lambda: len(telegram._polls) == 1)
+    assert len(telegram.sent) == 2
+
+
+async def test_an_answer_that_is_read_before_word_of_it_comes_still_reaches_its_sender(lan, monkeypatch):
+    a, b = await lan.form(2)
+    id = await session_on(b, a.admin)
+    node(a).replica.on_news = lambda records: None
+    claim = SharedTurns._claim
+
+    async def claim_slowly(self, session, turn):
+        if self._gateway is a.gateway:
+            await until(lambda: a.gateway.journal.lookup("SELECT 1 FROM turns WHERE outcome = 'answered'"))
+            await a.gateway.sessions.load(id)
+        return await claim(self, session, turn)
+
+    monkeypatch.setattr(SharedTurns, "_claim", claim_slowly)
+    assert (await a.admin.chat("hi", id))["reply"] == "ok"

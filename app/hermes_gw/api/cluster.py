@@ -22,8 +22,14 @@ class Drain(Body, frozen=True):
     on: bool = True
 
 
-class Owner(Body, frozen=True):
+class Move(Body, frozen=True):
+    node: Annotated[str, Meta(max_length=100)]
+
+
+class Owner(Struct):
     node: str | None
+    successors: list[str]
+    """Those who take over, in this order."""
 
 
 class Rescued(Struct):
@@ -33,6 +39,11 @@ class Rescued(Struct):
 def _only_operator(request: ApiRequest) -> None:
     if not request.user.operator:
         raise Forbidden("Only `hermes-gw cluster` on the box itself may do that.")
+
+
+def _owner(request: ApiRequest, id: str) -> Owner:
+    line = request.control.cluster.line_for(id)
+    return Owner(next(iter(line), None), line[1:])
 
 
 def _check_exists(request: ApiRequest, id: str) -> None:
@@ -83,17 +94,17 @@ async def remove(request: ApiRequest, id: FromPath[str]) -> Status:
 async def owner(request: ApiRequest, id: FromPath[str]) -> Owner:
     """The node that runs a session's next turn."""
     _check_exists(request, id)
-    return Owner(request.control.cluster.owner(id))
+    return _owner(request, id)
 
 
-@put("/api/admin/cluster/sessions/{id:str}", permission=ADMIN, body=Owner)
+@put("/api/admin/cluster/sessions/{id:str}", permission=ADMIN, body=Move)
 async def move(request: ApiRequest, id: FromPath[str]) -> Owner:
     """Run a session's turns on a node, for as long as that is in the ring."""
-    asked = await request.read(Owner)
+    asked = await request.read(Move)
     _check_exists(request, id)
-    await request.control.cluster.move(id, asked.node or "")
+    await request.control.cluster.move(id, asked.node)
     await request.audit("cluster.move", session_id=id, node=asked.node)
-    return asked
+    return _owner(request, id)
 
 
 @post("/api/admin/cluster/rescue", status_code=200, permission=ADMIN, even_cut_off=True)

@@ -136,8 +136,11 @@ class Cluster:
 
         await self._member().change(decide)
 
-    def owner(self, session_id: str) -> str | None:
-        return self._member().view.owner(session_id)
+    def line_for(self, session_id: str) -> list[str]:
+        """The session's owner, then its successors."""
+        view = self._member().view
+        owner = view.owner(session_id)
+        return sorted(view.ring.successors(session_id), key=lambda id: id != owner) if view.ring else []
 
     async def remove(self, id: str) -> None:
         node = self._member()

@@ -9,6 +9,8 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+from hermes_gw.cluster import members as m
+from hermes_gw.core.journal import Entry, append_next
 from hermes_gw.engine.intent.examples import Example
 from hermes_gw.store.migrations import MIGRATIONS
 from tests.fakes.model import FakeModel, Say
@@ -45,6 +47,12 @@ async def shown(site, user, paths):
     replies = {path: await (site.admin if "/admin/" in path else user).get(path) for path in paths}
     assert {reply.status for reply in replies.values()} == {200}
     return {path: reply.text if "/files/" in path else reply.json for path, reply in replies.items()}
+
+
+async def be_a_member_for_a_while(site, session):
+    events = (m.Founded("a", "10.0.0.1", 7420, ""), m.Joined("b", "10.0.0.2", 7420, True, ""), m.Up("b", "", True))
+    events += m.Draining("b", True), m.Pinned(session, "b"), m.Down("b"), m.Removed("b"), m.Dissolved()
+    await append_next(site.gateway.journal, m.STREAM, *map(Entry, events))
 
 
 async def use_the_rest(site, ann, far):
@@ -97,6 +105,7 @@ async def use(site, model, far):
     for version in ("1.0.0", "1.1.0"):
         await site.admin.post("/api/admin/tools", {"name": "t", "type": "shell", "command": "true", "version": version})
     await site.admin.post("/api/admin/tools/t/rollout", {"version": "1.1.0", "percent": 10})
+    await be_a_member_for_a_while(site, fork["id"])
     rest, cookie = await use_the_rest(site, ann, far)
     model.script(Say(calls=[("slow", {})]))
     parked = await ann.begin("needs approval")

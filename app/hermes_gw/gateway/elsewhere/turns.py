@@ -124,9 +124,11 @@ class SharedTurns:
                 if session.open_turns and await self._claim(session, turn := session.open_turns[0]):
                     self._begin(session, turn)
                     return turn
-                if changed.is_set():
+                # Another reader can have folded a turn's end meanwhile, before word of it has come.
+                waited_for = self._waited_for(session)
+                if changed.is_set() or any(session.erased or turn.ended for turn in waited_for):
                     continue
-                if not any(turn.id in self._lanes.live for turn in session.open_turns):
+                if not waited_for:
                     del self._seen[session.id]
                     return None
                 self._mirror(session, session.open_turns[0])
