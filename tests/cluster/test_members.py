@@ -296,3 +296,20 @@ async def test_a_stopped_members_commands_read_and_change_nothing(lan):
     await asyncio.to_thread(command, "admin", "cluster", "rescue", method="POST")
     await b.start()
     assert (await b.admin.chat("two", id))["reply"] == "ok" and node(b) is None
+
+
+async def test_a_fourth_box_works_with_no_engine_and_a_new_voter_replaces_a_removed_one(lan):
+    a, b, c, d = await lan.form(4)
+    assert [is_open(site, 1) for site in lan] == [True, True, True, False]
+    id = await session_on(d, a.admin)
+    assert [(await a.admin.chat("one", id))["trace_id"]] == await ran_on(d)
+    gone = node(b).id
+    await b.stop()
+    await lan.at_work(a, c, d)
+    assert (await d.admin.request("DELETE", f"/api/admin/cluster/nodes/{gone}")).ok
+    e = await lan.join()
+    assert is_open(e, 1) and e.assembly.cluster.status().notes == []
+    await a.stop()
+    await lan.at_work(c, d, e)
+    await e.admin.chat("two", id)
+    assert await c.admin.texts(id) == ["one", "ok", "two", "ok"]

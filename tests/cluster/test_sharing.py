@@ -7,6 +7,7 @@ import json
 import os
 
 from hermes_gw.gateway.elsewhere.turns import SharedTurns
+from tests.api.test_websocket import connect, until_done
 from tests.cluster.rig import node, on, ran_on, session_on
 from tests.console.visitor import visitor
 from tests.fakes.model import Say
@@ -192,3 +193,25 @@ async def test_an_answer_that_is_read_before_word_of_it_comes_still_reaches_its_
 
     monkeypatch.setattr(SharedTurns, "_claim", claim_slowly)
     assert (await a.admin.chat("hi", id))["reply"] == "ok"
+
+
+async def test_a_socket_and_a_chat_see_an_answer_grow_that_another_node_writes(lan, model, resources, request):
+    telegram = await resources.enter_async_context(Polling(request))
+    channel = {"name": "tg", "type": "telegram", "allow": [telegram.user], "pace": "0s"} | telegram.settings()
+    a, b = await lan.form(2, channels=[channel])
+    id = await session_on(b, a.admin)
+    model.script(Say(["Hel", "lo"], pause=0.01))
+    async with connect(a.admin, "?inbox=phone") as socket:
+        await socket.send_json({"message": "hi", "session_id": id})
+        events = await until_done(socket)
+    assert "".join(event["text"] for event in events[1:-1]) == events[-1]["reply"] == "Hello"
+
+    await telegram.tell(telegram.said("hello"))
+    await until(lambda: telegram.sent)
+    ((id,),) = a.gateway.journal.lookup("SELECT id FROM sessions WHERE channel = 'tg'")
+    assert (await a.admin.request("PUT", f"/api/admin/cluster/sessions/{id}", {"node": node(b).id})).ok
+    model.script(Say(["Growing ", "and grown"], pause=(gate := asyncio.Event())))
+    await telegram.tell(telegram.said("more"))
+    await until(lambda: "Growing" in "".join([*telegram.drafts, *(sent.text for sent in telegram.sent)]))
+    gate.set()
+    await until(lambda: [sent.text for sent in telegram.sent] == ["ok", "Growing and grown"])
