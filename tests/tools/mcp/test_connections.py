@@ -58,15 +58,15 @@ async def test_a_status_400_in_a_living_session_is_no_reason_to_repeat_a_call(se
 async def test_after_its_grace_a_server_s_tools_are_not_offered_and_retries_slow_down(serve, peer, monkeypatch):
     site = await serve(peer.entry(grace="0s"))
     await names(site.admin)
-    pauses, wait_for = [], asyncio.wait_for
+    pauses, within = [], server.within
 
     def hurried(waited, seconds):
         pauses.append(seconds)
-        return wait_for(waited, 0.001)
+        return within(waited, 0.001)
 
     peer.instead = lambda request: web.Response(status=503)
     with monkeypatch.context() as patch:
-        patch.setattr(server.asyncio, "wait_for", hurried)
+        patch.setattr(server, "within", hurried)
         assert "status 503" in await failure(site.admin, "mcp_docs_echo")
         await until(lambda: pauses.count(30) > 1)
         assert [pause for pause in pauses if pause < 30] == [0.25, 0.5, 1, 2, 4, 8, 16]
