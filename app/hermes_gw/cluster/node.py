@@ -15,7 +15,7 @@ from hermes_gw.cluster.follower import AGAIN_SECONDS
 from hermes_gw.cluster.heartbeats import Beat, Heartbeats
 from hermes_gw.cluster.members import Member, View
 from hermes_gw.cluster.repair import Repair
-from hermes_gw.cluster.replica import NO_MAJORITY, PATIENCE_SECONDS, Replica, refusal
+from hermes_gw.cluster.replica import NO_MAJORITY, PATIENCE_SECONDS, TAKEN_FOR_DEAD, Replica, refusal
 from hermes_gw.cluster.uplink import Uplink
 from hermes_gw.cluster.work import Box
 from hermes_gw.core.errors import GatewayError, VersionConflict
@@ -131,7 +131,7 @@ class Node:
         replica.known_to_all = view.known_to_all
         box.peers.alive = frozenset(member.epoch or 0 for member in view.up)
         if replica.epoch is not None and (self.me is None or self.me.epoch != replica.epoch):
-            replica.fence("The others took this node for dead. It is joining them again.")
+            replica.fence(TAKEN_FOR_DEAD)
         box.peers.epoch = NO_EPOCH if replica.epoch is None else replica.epoch
         if view.working != before.working:
             box.log.info("cluster_ring", nodes=sorted(view.working))

@@ -16,7 +16,7 @@ from hermes_gw.core.errors import StorageError
 from hermes_gw.core.files import StoredFile
 from hermes_gw.core.ids import random_bytes
 from hermes_gw.core.journal import Entry, Record
-from hermes_gw.core.tasks import end_all
+from hermes_gw.core.tasks import end_all, spawn
 from hermes_gw.store.changes import Append, Change
 from hermes_gw.store.journal import LocalJournal
 from hermes_gw.store.kinds import event_name
@@ -27,6 +27,7 @@ from hermes_gw.telemetry.log import Log
 PATIENCE_SECONDS = 15
 """The engine takes up to 9 s to elect a leader."""
 NO_MAJORITY = "This node cannot reach a majority of the cluster."
+TAKEN_FOR_DEAD = "The others took this node for dead. It is joining them again."
 _PART_BYTES = MAX_MESSAGE - 1000
 _LINKS_AT_ONCE = 5000
 # What is sent while the engine changes its leader gets no answer. A repeat is stored once.
@@ -69,8 +70,7 @@ class Replica:
                 raise refusal("That needs this release on every member of the cluster. Finish the upgrade first.")
         message = m.Message(random_bytes().hex(), None if of_members else self.epoch, change)
         self._pending[message.id] = outcome = Outcome()
-        self._sending.add(task := asyncio.create_task(self._send(message, outcome)))
-        task.add_done_callback(self._sending.discard)
+        spawn(self._sending, self._send(message, outcome))
         return outcome
 
     async def _send(self, message: m.Message, outcome: asyncio.Future[Any]) -> None:
@@ -111,7 +111,7 @@ class Replica:
             if records:
                 self.on_news(records)
         elif outcome is False:
-            waiting.set_exception(refusal("The others took this node for dead. It is joining them again."))
+            waiting.set_exception(refusal(TAKEN_FOR_DEAD))
         elif isinstance(outcome, Exception):
             waiting.set_exception(outcome)
         else:

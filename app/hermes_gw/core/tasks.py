@@ -1,4 +1,4 @@
-"""Ending tasks."""
+"""Starting and ending tasks."""
 
 import asyncio
 from collections.abc import Awaitable, Iterable
@@ -19,3 +19,10 @@ async def within(work: Awaitable[T], seconds: float | None) -> T:
     """Raises TimeoutError. Python 3.11's `wait_for` loses a cancellation that comes just as its work ends."""
     async with asyncio.timeout(seconds):
         return await work
+
+
+def spawn(held_in: set["asyncio.Task[Any]"], work: Awaitable[T]) -> "asyncio.Task[T]":
+    """The set holds the task for as long as it runs."""
+    held_in.add(task := asyncio.ensure_future(work))
+    task.add_done_callback(held_in.discard)
+    return task

@@ -18,6 +18,7 @@ from hermes_gw.sessions.session import Session, Turn
 
 # A turn during which the gateway died this often may be what kills it.
 MAX_RESUMES = 20
+WITH_OPEN_TURNS = "SELECT DISTINCT session FROM turns WHERE outcome IS NULL"
 STOPPED = "The turn was stopped."
 
 
@@ -62,7 +63,7 @@ class Lanes:
         """Take up every turn that began and did not end. Call it before anything new is accepted."""
         sessions, log = self._services.sessions, self._services.log
         count = 0
-        for (id,) in await sessions.journal.query("SELECT DISTINCT session FROM turns WHERE outcome IS NULL"):
+        for (id,) in await sessions.journal.query(WITH_OPEN_TURNS):
             try:
                 session = await sessions.load(id)
             except StorageError as error:

@@ -17,7 +17,7 @@ from hermes_gw.channels.settings import ChannelSettings
 from hermes_gw.core.errors import BadInput, NotFound, Unauthorized, Unavailable
 from hermes_gw.core.ids import moment
 from hermes_gw.core.journal import Record
-from hermes_gw.core.tasks import end_all
+from hermes_gw.core.tasks import end_all, spawn
 from hermes_gw.engine.approvals import Approval
 from hermes_gw.engine.live import LiveTurn
 from hermes_gw.gateway import phrases as p
@@ -132,9 +132,7 @@ class Channels:
                 self._spawn(self._run_all())
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._tasks.discard)
-        return task
+        return spawn(self._tasks, work)
 
     async def stop_taking(self) -> None:
         """What arrives from now on is stored, and waits for the next start."""

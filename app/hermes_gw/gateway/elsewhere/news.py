@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from hermes_gw.access import accounts
 from hermes_gw.access import events as users
 from hermes_gw.core.journal import Record
-from hermes_gw.core.tasks import end_all
+from hermes_gw.core.tasks import end_all, spawn
 from hermes_gw.engine.intent import finder
 from hermes_gw.gateway.channels import events as c
 from hermes_gw.gateway.elsewhere.turns import SharedTurns
@@ -24,7 +24,7 @@ class News:
     def __init__(self, gateway: "Gateway", turns: SharedTurns) -> None:
         self._gateway = gateway
         self._turns = turns
-        self._tasks: set[asyncio.Future[Any]] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
 
     async def close(self) -> None:
         await end_all(self._tasks)
@@ -34,8 +34,7 @@ class News:
             await asyncio.wait(self._tasks)
 
     def _later(self, work: Callable[[], Awaitable[None]]) -> None:
-        self._tasks.add(task := asyncio.ensure_future(work()))
-        task.add_done_callback(self._tasks.discard)
+        spawn(self._tasks, work())
 
     def hear(self, records: list[Record[Any]]) -> None:
         gateway, stream = self._gateway, records[0].stream

@@ -13,7 +13,7 @@ from msgspec import Raw, Struct
 
 from hermes_gw.core.errors import GatewayError
 from hermes_gw.core.recent import Recent
-from hermes_gw.core.tasks import end_all
+from hermes_gw.core.tasks import end_all, spawn
 from hermes_gw.engine.live import LiveTurn, Progress
 
 _AGAIN_SECONDS = 0.25
@@ -78,8 +78,7 @@ class Relay:
         await end_all(self._streams.values())
 
     def _send(self, word: Struct) -> None:
-        self._tasks.add(task := asyncio.ensure_future(self._say(msgspec.json.encode(word))))
-        task.add_done_callback(self._tasks.discard)
+        spawn(self._tasks, self._say(msgspec.json.encode(word)))
 
     async def _keep_wishing(self) -> NoReturn:
         while True:

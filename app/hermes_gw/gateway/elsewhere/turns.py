@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from hermes_gw.core.errors import StorageError, Unavailable
 from hermes_gw.core.journal import Entry
-from hermes_gw.core.tasks import end_all, within
+from hermes_gw.core.tasks import end_all, spawn, within
 from hermes_gw.engine.live import LiveTurn
 from hermes_gw.engine.results import answer_of
 from hermes_gw.gateway.elsewhere.relay import Mirror, Relay
+from hermes_gw.gateway.lanes import WITH_OPEN_TURNS
 from hermes_gw.models.request import Delta
 from hermes_gw.sessions import events as e
 from hermes_gw.sessions.repository import no_such_session
@@ -29,7 +30,6 @@ _LOOK_SECONDS, _LAST_WORDS_SECONDS = 2, 0.5
 _MOST_COUNTED = 2000
 # Another node can end a turn before the one that accepted it has woken its lane.
 _JUST_ENDED = 8
-_OPEN = "SELECT DISTINCT session FROM turns WHERE outcome IS NULL"
 _OPEN_IN = "SELECT 1 FROM turns INDEXED BY open_turns WHERE outcome IS NULL AND session = ? LIMIT 1"
 _MOVED = "The node that was answering has failed. The message is kept, and will be answered in its session."
 
@@ -89,8 +89,7 @@ class SharedTurns:
         if changed := self._changed.get(id):
             changed.set()
         elif may_have_work and self._owns(id):
-            self._tasks.add(task := asyncio.create_task(self._take_up(id)))
-            task.add_done_callback(self._tasks.discard)
+            spawn(self._tasks, self._take_up(id))
 
     def members_changed(self) -> None:
         self._look_again.set()
@@ -110,7 +109,7 @@ class SharedTurns:
                 await within(self._look_again.wait(), _LOOK_SECONDS)
             self._look_again.clear()
             with suppress(StorageError):
-                for (id,) in await self._gateway.journal.query(_OPEN):
+                for (id,) in await self._gateway.journal.query(WITH_OPEN_TURNS):
                     if self._owns(id):
                         await self._take_up(id)
 
