@@ -2,7 +2,20 @@
 
 import rich_click as click
 
-from hermes_gw.cli import access, channels, insight, intent, knowledge, memory, operate, schedules, tools
+from hermes_gw.cli import (
+    access,
+    backup,
+    channels,
+    doctor,
+    insight,
+    installing,
+    intent,
+    knowledge,
+    memory,
+    operate,
+    schedules,
+    tools,
+)
 from hermes_gw.cli.chat import chat
 from hermes_gw.cli.cluster import cluster
 from hermes_gw.cli.sessions import sessions
@@ -12,6 +25,9 @@ from hermes_gw.cli.tokens import tokens
 @click.group(
     commands=[
         *operate.COMMANDS,
+        *doctor.COMMANDS,
+        *backup.COMMANDS,
+        *installing.COMMANDS,
         chat,
         cluster,
         *access.COMMANDS,

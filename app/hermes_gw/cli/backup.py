@@ -1,0 +1,5 @@
+"""Backups."""
+
+import rich_click as click
+
+COMMANDS: list[click.Command] = []

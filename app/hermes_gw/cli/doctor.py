@@ -1,0 +1,5 @@
+"""The doctor."""
+
+import rich_click as click
+
+COMMANDS: list[click.Command] = []
