@@ -37,6 +37,10 @@ class BadMarkup(Undeliverable):
     """The same text may be taken without its markup."""
 
 
+class Spent(Undeliverable):
+    """The one reply that a message allows has been given, or its time is over. A later message's may be used."""
+
+
 class Forged(ChannelError):
     """A webhook's request is not the platform's: its signature, token or time is wrong."""
 
