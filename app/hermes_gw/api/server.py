@@ -30,7 +30,7 @@ def listen(address: str) -> socket.socket:
     host, port = split_address(address)
     try:
         family, *_, place = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        return socket.create_server(place, family=family, backlog=_BACKLOG)
+        listener = socket.create_server(place, family=family, backlog=_BACKLOG)
     except (OSError, UnicodeError) as error:
         number = getattr(error, "errno", None) or 0
         cause = (
@@ -41,6 +41,9 @@ def listen(address: str) -> socket.socket:
             else "no such host"
         )
         raise GatewayError(f"Cannot listen on {address}: {cause}. Choose another address with --listen.") from error
+    # Connections inherit it. Without it a reply's body waits for the client to acknowledge its headers, for 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def listen_privately(path: Path) -> socket.socket:
