@@ -1,5 +1,71 @@
-"""Backups."""
+"""`hermes-gw backup` and `restore`. Each imports the heavy parts only when it runs."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import rich_click as click
 
-COMMANDS: list[click.Command] = []
+from hermes_gw.cli.options import Place, common
+from hermes_gw.core.errors import GatewayError
+
+if TYPE_CHECKING:
+    from hermes_gw.store.backup import Contents
+
+
+def _summary(contents: "Contents") -> str:
+    return f"{contents.sessions:,} sessions, {contents.events:,} events and {len(contents.blobs):,} files"
+
+
+def _tidy_up_when_stopped() -> None:
+    """A service manager's SIGTERM would else leave a draft as large as the database."""
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+
+
+@click.command()
+@click.argument("target", metavar="FILE|DIR", type=click.Path())
+@click.option("--keep", type=click.IntRange(min=1), metavar="N", help="In DIR, remove all but the N newest backups.")
+@common
+def backup(place: Place, target: str, keep: int | None) -> None:
+    """Write a verified backup, also while the gateway is busy, and print its path. In a folder it is named by date."""
+    from hermes_gw.cli.backing_up import back_up
+    from hermes_gw.store.backup import dated_name, prune
+
+    _tidy_up_when_stopped()
+    path = Path(target).absolute()
+    try:
+        if keep is not None or target.endswith("/") or path.is_dir():
+            path.mkdir(0o700, parents=True, exist_ok=True)
+            path /= dated_name()
+    except OSError as error:
+        raise GatewayError(f"Cannot use {path} as the folder for backups: {error.strerror}.") from error
+    contents = back_up(place.data_dir, path)
+    click.echo(path)
+    click.echo(f"Backed up and verified {_summary(contents)}.", err=True)
+    for old in prune(path, keep) if keep else ():
+        click.echo(f"Removed {old.name}.", err=True)
+
+
+@click.command()
+@click.argument("source", metavar="FILE", type=click.Path(path_type=Path))
+@click.option(
+    "--stay-member", is_flag=True, help="On the cluster member that made it: keep its `cluster` folder, and its place."
+)
+@common
+def restore(place: Place, source: Path, stay_member: bool) -> None:
+    """Verify a backup and fill an empty data directory from it."""
+    from hermes_gw.cli import backing_up
+
+    _tidy_up_when_stopped()
+    manifest, contents = backing_up.restore(source, place.data_dir, stay_member=stay_member)
+    click.echo(f"Restored {_summary(contents)} to {place.data_dir}, as of {manifest.made_at:%Y-%m-%d %H:%M:%S} UTC.")
+    if contents.is_member and not stay_member:
+        click.echo(
+            "It was a cluster member's backup. This is a single box now: do not start it beside that cluster. "
+            "Empty boxes can join it with `hermes-gw cluster invite`.",
+            err=True,
+        )
+
+
+COMMANDS: list[click.Command] = [backup, restore]

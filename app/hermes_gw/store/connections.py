@@ -72,3 +72,11 @@ def open_writer(path: Path) -> sqlite3.Connection:
 
 def open_reader(path: Path) -> sqlite3.Connection:
     return sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, isolation_level=None, check_same_thread=False)
+
+
+def copy_database(path: Path, target: Path) -> None:
+    """As it is at one moment. The copy is not synced."""
+    target.touch(mode=0o600)
+    with closing(open_reader(path)) as source, closing(sqlite3.connect(target)) as copy:
+        copy.execute("PRAGMA synchronous = OFF")  # The log of the original cannot start anew until this is over.
+        source.backup(copy)

@@ -5,13 +5,14 @@ does the counting of references. All functions block: call them in a thread.
 """
 
 import errno
+import fcntl
 import os
 import shutil
 import stat
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from hashlib import file_digest, sha256
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from hermes_gw.store.workspace import MAX_FILES, Workspace
 _SETTLED_NS = 50_000_000
 _CHUNK = 1024 * 1024
 UNFINISHED = ".part"
+BLOBS = "blobs"
 
 Seen = dict[str, tuple[int, ...]]
 """How each file looked when its content was last read."""
@@ -49,7 +51,7 @@ def remove_tree(root: Path) -> None:
     trash.rmdir()
 
 
-def _sync(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -57,9 +59,21 @@ def _sync(folder: Path) -> None:
         os.close(descriptor)
 
 
+@contextmanager
+def folder_lock(folder: Path, operation: int) -> Iterator[bool]:
+    """Whether it is held: the folder may be missing, or with LOCK_NB be another's."""
+    with ExitStack() as stack:
+        held = False
+        with suppress(FileNotFoundError, BlockingIOError):
+            stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+            fcntl.flock(descriptor, operation)
+            held = True
+        yield held
+
+
 class Disk:
     def __init__(self, data_dir: Path) -> None:
-        self._blobs = data_dir / "blobs"
+        self._blobs = data_dir / BLOBS
         self._workspaces = data_dir / "workspaces"
 
     def blob(self, session_id: str, file: StoredFile) -> Path:
@@ -70,8 +84,8 @@ class Disk:
         if not folder.exists():
             self._blobs.mkdir(0o700, exist_ok=True)
             folder.mkdir(0o700, exist_ok=True)
-            _sync(self._blobs)
-            _sync(self._blobs.parent)
+            sync_folder(self._blobs)
+            sync_folder(self._blobs.parent)
         return folder
 
     def fill(self, session_id: str, files: Mapping[str, StoredFile], capacity: int | None) -> Workspace:
@@ -115,7 +129,7 @@ class Disk:
             elif settled:
                 seen[path] = look
         if any(changed.values()):
-            _sync(self._blobs / session_id)
+            sync_folder(self._blobs / session_id)
         return changed
 
     def _keep(self, session_id: str, workspace: Workspace, path: str, status: os.stat_result) -> StoredFile:
@@ -136,7 +150,7 @@ class Disk:
         folder = self._blobs_of(target_id)
         for file in {file.hash: file for file in files}.values():
             os.link(self.blob(source_id, file), folder / file.hash)
-        _sync(folder)
+        sync_folder(folder)
 
     def take_chunk(self, session_id: str, hash: str, offset: int, data: bytes, is_last: bool) -> bool:
         """A part of a blob from another node. It may come again. False if the whole is not what its name says."""
@@ -156,7 +170,7 @@ class Disk:
                 return False
         if is_last:
             draft.rename(folder / hash)
-        _sync(folder)
+        sync_folder(folder)
         return True
 
     def take_links(self, source_id: str, target_id: str, hashes: Iterable[str]) -> None:
@@ -165,7 +179,7 @@ class Disk:
         for hash in hashes:
             with suppress(FileExistsError, FileNotFoundError):
                 os.link(self._blobs / source_id / hash, folder / hash)
-        _sync(folder)
+        sync_folder(folder)
 
     def blob_names(self) -> list[str]:
         return [f"{path.parent.name}/{path.name}" for path in self._blobs.glob("[!.]*/[!.]*")]
@@ -182,7 +196,7 @@ class Disk:
         """Move a file that is on disk into its place."""
         folder = self._blobs_of(name.partition("/")[0])
         source.rename(self._blobs / name)
-        _sync(folder)
+        sync_folder(folder)
 
     def blobs_age(self, name: str) -> float:
         """Seconds since one was added."""
@@ -197,7 +211,10 @@ class Disk:
         remove_tree(self._workspaces / name)
 
     def drop_blobs(self, name: str) -> None:
-        remove_tree(self._blobs / name)
+        """While a backup runs it does nothing: that one's copy of the database may still name them."""
+        with folder_lock(self._blobs, fcntl.LOCK_EX | fcntl.LOCK_NB) as held:
+            if held:
+                remove_tree(self._blobs / name)
 
     def damage(self, session_id: str, files: Iterable[StoredFile]) -> Iterator[str]:
         for file in files:
