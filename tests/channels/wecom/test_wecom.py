@@ -1,6 +1,7 @@
 """What is WeCom's own. The rest is in the contract suite."""
 
 import os
+import re
 
 import msgspec
 import pytest
@@ -13,9 +14,11 @@ from hermes_gw.channels.wecom.app import App as Adapter
 from hermes_gw.channels.wecom.settings import WeComSettings
 from hermes_gw.core.delivery import ReplyAddress
 from hermes_gw.core.units import Secret
+from hermes_gw.gateway.channels import tickets
+from tests.fakes.model import Say
 from tests.fakes.platforms.base import CHANNEL, File
 from tests.fakes.platforms.oracles import consult
-from tests.fakes.platforms.wecom import CORP, KEY, TOKEN, App, Robot
+from tests.fakes.platforms.wecom import CORP, KEY, TOKEN, App, CallbackRobot, Robot
 
 APP_SDK = """
 from wechatpy.enterprise import parse_message
@@ -72,7 +75,8 @@ def test_an_apps_markdown_has_no_escapes_to_rely_on():
     ("keys", "cause"),
     [
         ({}, "needs `bot_id`"),
-        ({"bot_id": "b", "corp_id": "c"}, "are for `mode: app`"),
+        ({"bot_id": "b", "corp_id": "c"}, "takes no `corp_id`"),
+        ({"mode": "webhook", "token": "t"}, "needs `encoding_aes_key`"),
         ({"mode": "app", "corp_id": "c"}, "`mode: app` needs"),
         ({"mode": "app", "corp_id": "c", "agent_id": 1, "token": "t", "encoding_aes_key": "k"}, "43 characters"),
     ],
@@ -141,3 +145,63 @@ async def test_a_robot_leaves_a_silent_socket_and_rests_once_evicted(connect, mo
     await chat.exchange()
     await platform.deliver(platform.happened(eventtype="disconnected_event"))
     assert "another program" in (await chat.becomes("unhealthy"))["cause"]
+
+
+async def test_in_callback_mode_nothing_is_lost_for_want_of_a_reply(connect):
+    chat = await connect(CallbackRobot)
+    platform = chat.platform
+    platform.patient = True
+
+    async def answer_to(text):
+        before = len(platform.sent)
+        await platform.tell(platform.said(text))
+        await chat.until(lambda: platform.sent[before:])
+        [sent] = platform.sent[before:]
+        return sent.text
+
+    sealed, query = platform.seal("hello")
+    assert (await platform.post(None, method="GET", echostr=sealed, **query)).text == "hello"
+
+    # One who asks something else instead of `/more` gets everything in order, and is told that more waits.
+    long = chat.message(Say("\n\n".join(f"{word} {'长' * 6700}" for word in ("one", "two", "three"))))
+    other = chat.message()
+    texts = [await answer_to(text) for text in (long.text, "/More", other.text, "/more")]
+    assert [text.split()[0] for text in texts] == ["one", "two", "three", other.answer]
+    assert ["/more" in text for text in texts] == [True, True, True, False]
+
+    # The approval's own reply carries the answer, with the notice about its file.
+    calls = [("lookup", {"k": "x"}), ("write_file", {"path": "a.txt", "text": "words"})]
+    said = chat.message(Say(calls=calls))
+    answer = await answer_to(re.search(r"/approve \w+", await answer_to(said.text))[0])
+    assert said.answer in answer and "a.txt" in answer and "/more" not in answer
+
+    # An answer that comes after its hour, or that nobody asked for, goes with the next message.
+    event = await platform.event(late := chat.message())
+    platform.questions.clear()
+    await platform.deliver(event)
+    await chat.until(lambda: chat.prompts[late.mark])
+    assert late.answer in await answer_to("/more")
+    await chat.settled()
+    assert (await chat.becomes("healthy"))["dead_letters"] == 0 and len(chat.prompts) == 4
+
+
+async def test_in_callback_mode_a_new_users_first_question_is_answered(connect):
+    chat = await connect(CallbackRobot)
+    chat.platform.patient = True
+    await chat.say(sender=chat.platform.stranger)
+    await chat.shown("pairing code")
+    [pairing] = (await chat.site.admin.get("/api/admin/pairing")).ok["items"]
+    await chat.site.gateway.channels.approve(pairing["code"], None, None)
+    await chat.exchange(sender=chat.platform.stranger)
+    assert len(chat.platform.sent) == 2
+
+
+def test_a_message_past_its_hour_is_tried_once_and_lent_to_nobody(monkeypatch):
+    kept, old, scheduled = tickets.Tickets(3600), ReplyAddress("c", "a", context="old"), ReplyAddress("c", "a")
+    kept.offer(old, spare=False)
+    assert kept.pick(scheduled) == "old"
+    later = tickets.time.monotonic() + 3601
+    monkeypatch.setattr(tickets.time, "monotonic", lambda: later)
+    assert (kept.pick(scheduled), kept.pick(old)) == (None, "old")
+    kept.use(old, "old")
+    assert kept.pick(old) is None

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import hashlib
+import json
 import os
 import re
 import time
@@ -16,6 +17,7 @@ from tests.fakes.platforms.base import File, HttpPlatform, Sent
 
 BOT, SECRET, GROUP, CORP, AGENT, TOKEN = "aib1", "wecom-s3cr3t", "wrGroup", "ww1", 1000002, "token-s3cr3t"
 KEY = "abcdefghijklmnopqrstuvwxyz0123456789ABCDEFG"
+AES_KEY = base64.b64decode(f"{KEY}=")
 
 
 def encrypt(key, plain):
@@ -172,12 +174,32 @@ class Robot(WeCom):
         return {"media_id": id}
 
 
-class App(WeCom):
+class Sealed:
+    """Events come to the webhook, encrypted for `corp` and signed."""
+
+    def seal(self, text, token=TOKEN, corp=None, age=0):
+        """The ciphertext, and the query that signs it."""
+        plain = os.urandom(16) + len(text.encode()).to_bytes(4) + text.encode() + (corp or self.corp).encode()
+        sealed, timestamp = base64.b64encode(encrypt(AES_KEY, plain)).decode(), time.time() - age
+        query = {"timestamp": str(int(timestamp)), "nonce": "n1"}
+        signature = hashlib.sha1("".join(sorted([token, sealed, *query.values()])).encode()).hexdigest()
+        return sealed, query | {"msg_signature": signature}
+
+    async def deliver(self, event):
+        reply = await self.hand(*self.seal(event))
+        assert (reply.status, reply.text) == (200, "")
+
+    async def forge(self, event):
+        wrong = [self.seal(event, **how) for how in ({"token": "other"}, {"corp": "ww2"}, {"age": 400}, {"age": -400})]
+        return [(await self.hand(*one)).status for one in [*wrong, (self.seal(event)[0], {})]]
+
+
+class App(Sealed, WeCom):
     """A real picture has no `Content`. The suite finds a prompt by its text, so one is added."""
 
     id = "wecom-app"
     has = WeCom.common | {"signed"}
-    limit = 2048
+    limit, corp = 2048, CORP
     token = "access-s3cr3t"
 
     def routes(self):
@@ -201,25 +223,9 @@ class App(WeCom):
     async def click(self, sent, button):
         return self.xml(self.user, MsgType="event", Event="template_card_event", EventKey=sent.buttons[button][1])
 
-    def seal(self, text, token=TOKEN, corp=CORP, age=0):
-        """The ciphertext, and the query that signs it."""
-        plain = os.urandom(16) + len(text.encode()).to_bytes(4) + text.encode() + corp.encode()
-        sealed, timestamp = base64.b64encode(encrypt(base64.b64decode(f"{KEY}="), plain)).decode(), time.time() - age
-        query = {"timestamp": str(int(timestamp)), "nonce": "n1"}
-        signature = hashlib.sha1("".join(sorted([token, sealed, *query.values()])).encode()).hexdigest()
-        return sealed, query | {"msg_signature": signature}
-
     async def hand(self, sealed, query):
         body = f"<xml><ToUserName>{CORP}</ToUserName><Encrypt><![CDATA[{sealed}]]></Encrypt></xml>"
         return await self.post(body.encode(), {"Content-Type": "text/xml"}, **query)
-
-    async def deliver(self, event):
-        reply = await self.hand(*self.seal(event))
-        assert (reply.status, reply.text) == (200, "")
-
-    async def forge(self, event):
-        wrong = [self.seal(event, **how) for how in ({"token": "other"}, {"corp": "ww2"}, {"age": 400}, {"age": -400})]
-        return [(await self.hand(*one)).status for one in [*wrong, (self.seal(event)[0], {})]]
 
     async def _api(self, request):
         path, query, answer = request.match_info["path"], request.query, {"errcode": 0}
@@ -246,4 +252,49 @@ class App(WeCom):
         return web.json_response(answer)
 
 
-VARIANTS = [Robot, App]
+class CallbackRobot(Sealed, Robot):
+    """Each message may be answered once. Unless `patient`, its user asks for more when told to, or left waiting."""
+
+    id = "wecom-webhook"
+    has = frozenset({"signed", "redelivers", "throttles", "files_in", "groups", "quotes"})
+    corp, patient = "", False
+
+    def __init__(self, request):
+        super().__init__(request)
+        self.answered = {}
+
+    def routes(self):
+        return [web.post("/cgi-bin/aibot/response", self._respond), web.get("/files/{id}", self._download)]
+
+    def settings(self):
+        return {"mode": "webhook", "token": TOKEN, "encoding_aes_key": KEY, "api_url": self.url}
+
+    def offer(self, file):
+        self.files[id := f"f{next(self.numbers)}"] = File(file.name, "", encrypt(AES_KEY, file.data))
+        return {"url": f"{self.url}/files/{id}"}
+
+    async def event(self, said):
+        frame = await super().event(said)
+        address = f"{self.url}/cgi-bin/aibot/response?response_code={frame['headers']['req_id']}"
+        return json.dumps(frame["body"] | {"response_url": address})
+
+    async def hand(self, sealed, query):
+        return await self.post(json.dumps({"encrypt": sealed}).encode(), **query)
+
+    async def _respond(self, request):
+        code, message = request.query["response_code"], await request.json()
+        assert message["msgtype"] == "markdown"
+        if code in self.questions:
+            if not await self.admit():
+                return web.json_response({"errcode": 45009})
+            chat = self.answered[code] = self.questions.pop(code)
+            sent = await self.accept(Sent(chat, self.shown(message["markdown"]["content"])))
+            waiting, answer = "/more" in sent.text, 0
+        else:
+            chat, waiting, answer = self.answered.get(code), True, 60140
+        if waiting and not self.patient:
+            await self.deliver(await self.event(self.said("/more", group=chat == GROUP, mention=chat == GROUP)))
+        return web.json_response({"errcode": answer})
+
+
+VARIANTS = [Robot, App, CallbackRobot]

@@ -9,15 +9,14 @@ from typing import Any, TypeVar
 from aiohttp import FormData
 from yarl import URL
 
-from hermes_gw.channels.ciphers import require_fresh, require_same
 from hermes_gw.channels.contract import Attachment, Capabilities, Host, Incoming, Post, Upload, WebReply, WebRequest
-from hermes_gw.channels.errors import BadCredentials, ChannelError, Forged, Malformed, Undeliverable
-from hermes_gw.channels.http import Reply, Token
+from hermes_gw.channels.errors import BadCredentials, ChannelError, Undeliverable
+from hermes_gw.channels.http import Token
 from hermes_gw.channels.markup import Format, utf8_bytes
 from hermes_gw.channels.markup.blocks import ZERO_WIDTH
 from hermes_gw.channels.markup.markdown import Markdown
 from hermes_gw.channels.wecom import envelope
-from hermes_gw.channels.wecom.common import BURST, MAX_UPLOAD, PACE, Answer, button_card, kind_of
+from hermes_gw.channels.wecom.common import BURST, MAX_UPLOAD, PACE, Answer, button_card, kind_of, read
 from hermes_gw.channels.wecom.settings import WeComSettings
 from hermes_gw.core.delivery import ReplyAddress
 
@@ -78,19 +77,11 @@ class App:
             self._host.warn(f"the app cannot be looked up: {error}; is `agent_id` right?")
 
     async def receive(self, request: WebRequest) -> WebReply:
-        settings, query, handshake = self._settings, request.query, request.method == "GET"
-        try:
-            # A plus that was not escaped is read as a space.
-            sealed = query["echostr"].replace(" ", "+") if handshake else envelope.fields(request.body)["Encrypt"]
-        except (KeyError, Malformed):
-            raise Forged("it holds nothing that is signed") from None
-        timestamp = query.get("timestamp", "")
-        expected = envelope.signature(settings.token or "", timestamp, query.get("nonce", ""), sealed)
-        require_same(query.get("msg_signature", ""), expected)
-        require_fresh(timestamp, 1000, self._host.now(), settings.max_skew)
-        plain = envelope.unseal(settings.encoding_aes_key or "", settings.corp_id, sealed)
+        plain = envelope.opened(
+            request, lambda body: envelope.fields(body)["Encrypt"], self._settings, self._host.now()
+        )
         self._host.heard()
-        if handshake:
+        if request.method == "GET":
             return WebReply(plain)
         if message := self._said(envelope.fields(plain)):
             await self._host.take(message)
@@ -139,7 +130,7 @@ class App:
             reply = await self._host.http.call("GET", url, timeout=120, limit=limit)
             # A failure has status 200 too, and a file may itself be JSON.
             if not reply.ok or ("Content-Disposition" not in reply.headers and b'"errcode"' in reply.body[:20]):
-                _read(reply, Answer)
+                read(reply, Answer)
             return reply.body
 
         return await self._token.use(attempt)
@@ -154,31 +145,24 @@ class App:
         async def attempt(token: str) -> str:
             form, url = FormData(quote_fields=False), self._at("media/upload", access_token=token, type=kind)
             form.add_field("media", io.BytesIO(file.data), filename=file.name, content_type=file.media_type)
-            return _read(await self._host.http.call("POST", url, data=form, timeout=150), _Uploaded).media_id
+            return read(await self._host.http.call("POST", url, data=form, timeout=150), _Uploaded).media_id
 
         return await self._token.use(attempt)
 
     async def _call(self, path: str, kind: type[A], json: Any = None, **query: int) -> A:
         async def attempt(token: str) -> A:
             url = self._at(path, access_token=token, **query)
-            return _read(await self._host.http.call("POST" if json else "GET", url, json=json), kind)
+            return read(await self._host.http.call("POST" if json else "GET", url, json=json), kind)
 
         return await self._token.use(attempt)
 
     async def _grant(self) -> tuple[str, float]:
         url = self._at("gettoken", corpid=self._settings.corp_id, corpsecret=str(self._settings.secret))
         try:
-            grant = _read(await self._host.http.call("GET", url), _Grant)
+            grant = read(await self._host.http.call("GET", url), _Grant)
         except Undeliverable as error:
             raise BadCredentials(f"{error}; check `corp_id` and `secret`") from error
         return grant.access_token, grant.expires_in
 
     def _at(self, path: str, **query: str | int) -> URL:
         return (URL(self._settings.url.rstrip("/").removesuffix("/cgi-bin")) / "cgi-bin" / path).with_query(query)
-
-
-def _read(reply: Reply, kind: type[A]) -> A:
-    if not reply.ok:
-        raise reply.error()
-    reply.json(Answer).require_success()
-    return reply.json(kind)

@@ -1,22 +1,34 @@
-"""What the smart robot and the self-built app share: error codes, the card with buttons, and kinds of file."""
+"""What the smart robot and the self-built app share: error codes, Markdown, the card with buttons, kinds of file."""
 
-from typing import Any
+from typing import Any, TypeVar
 
+import msgspec
 from msgspec import Struct
 
 from hermes_gw.channels.contract import Post, Upload
-from hermes_gw.channels.errors import BadCredentials, ChannelError, Throttled, TryLater, Undeliverable
+from hermes_gw.channels.errors import BadCredentials, ChannelError, Spent, Throttled, TryLater, Undeliverable
+from hermes_gw.channels.http import Reply
+from hermes_gw.channels.markup.markdown import Markdown
+
+A = TypeVar("A", bound="Answer")
 
 MAX_UPLOAD = 20 * 1024**2
 # 30 messages a minute and 1,000 an hour may go to a chat, and an app's excess is dropped without a word.
 PACE, BURST = 4, 10
 PAUSE = 15.0
+UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 _TOO_FAST = (45009, 45033, 846607)
 _MAX_IMAGE = 10 * 1024**2
 _ERRORS: dict[int, type[ChannelError]] = {
     **dict.fromkeys((40001, 40014, 41001, 42001), BadCredentials),
     **dict.fromkeys((-1, 60020, 846609), TryLater),
+    60140: Spent,
 }
+
+
+class RobotMarkdown(Markdown):
+    autolinks = False
+    entities = "<"
 
 
 class Answer(Struct, kw_only=True):
@@ -30,6 +42,13 @@ class Answer(Struct, kw_only=True):
             if self.errcode in _TOO_FAST:
                 raise Throttled(message, PAUSE)
             raise _ERRORS.get(self.errcode, Undeliverable)(message)
+
+
+def read(reply: Reply, kind: type[A]) -> A:
+    if not reply.ok:
+        raise reply.error()
+    reply.json(Answer).require_success()
+    return reply.json(kind)
 
 
 def button_card(post: Post) -> dict[str, Any]:

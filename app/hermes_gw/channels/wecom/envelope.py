@@ -1,12 +1,15 @@
-"""How a self-built app's messages are signed, sealed and written."""
+"""How a webhook's messages are signed, sealed and written."""
 
 import base64
 import hashlib
+from collections.abc import Callable
 from typing import NoReturn
 from xml.parsers import expat
 
-from hermes_gw.channels.ciphers import decrypt, require_same
+from hermes_gw.channels.ciphers import decrypt, require_fresh, require_same
+from hermes_gw.channels.contract import WebRequest
 from hermes_gw.channels.errors import Forged, Malformed
+from hermes_gw.channels.wecom.settings import WeComSettings
 
 _MAX_XML = 256 * 1024
 # People paste these into messages, and XML has no way to write them.
@@ -27,6 +30,21 @@ def unseal(encoded_key: str, corp_id: str, sealed: str) -> bytes:
     end = 20 + int.from_bytes(plain[16:20])
     require_same(plain[end:].decode(errors="replace"), corp_id, "company id")
     return plain[20:end]
+
+
+def opened(request: WebRequest, find: Callable[[bytes], str], settings: WeComSettings, now: int) -> bytes:
+    """The message, or a handshake's echo. `find` takes the sealed text from a body. A robot has no company id."""
+    query = request.query
+    try:
+        # A plus that was not escaped is read as a space.
+        sealed = query["echostr"].replace(" ", "+") if request.method == "GET" else find(request.body)
+    except (KeyError, Malformed):
+        raise Forged("it holds nothing that is signed") from None
+    timestamp = query.get("timestamp", "")
+    expected = signature(settings.token or "", timestamp, query.get("nonce", ""), sealed)
+    require_same(query.get("msg_signature", ""), expected)
+    require_fresh(timestamp, 1000, now, settings.max_skew)
+    return unseal(settings.encoding_aes_key or "", settings.corp_id, sealed)
 
 
 def fields(xml: bytes) -> dict[str, str]:

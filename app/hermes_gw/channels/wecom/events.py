@@ -41,14 +41,15 @@ class Callback(_Content):
     msgid: str = ""
     chattype: str = ""
     chatid: str = ""
+    response_url: str = ""
     create_time: int | None = None
     sender: _From = field(name="from", default_factory=_From)
     quote: _Content | None = None
     event: _Event | None = None
 
 
-def said(callback: Callback, req_id: str, channel: str, name: str) -> Incoming | None:
-    """A group delivers only what mentions the robot. A click's `req_id` is good for no reply."""
+def said(callback: Callback, reply_by: str, channel: str, name: str) -> Incoming | None:
+    """A group delivers only what mentions the robot. A click's `reply_by` is good for no reply."""
     sender, event = callback.sender.userid, callback.event
     group = callback.chattype == "group" if callback.chattype else callback.chatid not in ("", sender)
     files: list[Attachment] = []
@@ -61,7 +62,7 @@ def said(callback: Callback, req_id: str, channel: str, name: str) -> Incoming |
     return Incoming(
         callback.msgid,
         sender,
-        ReplyAddress(channel, callback.chatid if group else sender, None, None, group, None if event else req_id),
+        ReplyAddress(channel, callback.chatid if group else sender, None, None, group, None if event else reply_by),
         text,
         at=callback.create_time and 1000 * callback.create_time,
         mentioned=True,

@@ -13,13 +13,12 @@ from yarl import URL
 
 from hermes_gw.channels.contract import Host
 from hermes_gw.channels.errors import BadCredentials, Throttled, TryLater, Uncertain, Undeliverable
-from hermes_gw.channels.wecom.common import Answer
+from hermes_gw.channels.wecom.common import UNREADABLE, Answer
 from hermes_gw.channels.wecom.settings import WeComSettings
 from hermes_gw.core.tasks import end_all, within
 
 HEARTBEAT = 30.0
 ANSWER_SECONDS = 10.0
-UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 
 class _Headers(Struct):

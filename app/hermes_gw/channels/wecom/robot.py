@@ -5,37 +5,24 @@ import base64
 import hashlib
 from contextlib import suppress
 from typing import Any
-from urllib.parse import unquote
 
 import msgspec
-from aiohttp import ClientTimeout
 from msgspec import Struct
-from msgspec.structs import replace
 from yarl import URL
 
-from hermes_gw.channels.ciphers import decrypt
 from hermes_gw.channels.contract import Attachment, Capabilities, Host, Post, Upload
 from hermes_gw.channels.errors import BadCredentials, ChannelError, Halt, TryLater, Uncertain, Undeliverable
-from hermes_gw.channels.http import trusted
 from hermes_gw.channels.markup import Format, utf8_bytes
-from hermes_gw.channels.markup.markdown import Markdown
-from hermes_gw.channels.wecom.common import BURST, MAX_UPLOAD, PACE, button_card, kind_of
-from hermes_gw.channels.wecom.events import UNNAMED, Callback, said
+from hermes_gw.channels.wecom import files
+from hermes_gw.channels.wecom.common import BURST, MAX_UPLOAD, PACE, RobotMarkdown, button_card, kind_of
+from hermes_gw.channels.wecom.events import Callback, said
 from hermes_gw.channels.wecom.link import Frame, Link
 from hermes_gw.channels.wecom.settings import WeComSettings
 from hermes_gw.core.delivery import ReplyAddress
 from hermes_gw.core.recent import Recent
 
 STORE_PAUSE = 1.0
-_DOMAINS = ("myqcloud.com", "qq.com", "qpic.cn")
 _CHUNK = 512 * 1024
-_PADDING = 32
-_NAME_SECONDS = 2
-
-
-class RobotMarkdown(Markdown):
-    autolinks = False
-    entities = "<"
 
 
 class _Ids(Struct):
@@ -85,7 +72,7 @@ class Robot:
             raise Halt("another program has connected as this robot, and only one can")
         if not (message := said(callback, frame.headers.req_id, self._host.name, self._settings.bot_name)):
             return
-        message = replace(message, attachments=tuple([await self._named(file) for file in message.attachments]))
+        message = await files.named(message, self._host.http, URL(self._settings.url))
         while True:  # WeCom may never send it again, so it is held until it can be stored.
             try:
                 await self._host.take(message)
@@ -94,27 +81,8 @@ class Robot:
                 self._host.warn(f"a message waits to be stored: {error}")
             await asyncio.sleep(STORE_PAUSE)
 
-    async def _named(self, file: Attachment) -> Attachment:
-        """Only its download's headers tell a file's name, and with that its type."""
-        if file.name == UNNAMED:
-            with suppress(ChannelError):
-                url = trusted(file.reference.partition(" ")[2], URL(self._settings.url), _DOMAINS)
-                async with self._host.http.open("GET", url, None, None, ClientTimeout(_NAME_SECONDS)) as response:
-                    if (told := response.content_disposition) and told.filename:
-                        return replace(file, name=unquote(told.filename.encode(errors="surrogateescape")))
-        return file
-
     async def fetch(self, attachment: Attachment, limit: int) -> bytes:
-        written, _, url = attachment.reference.partition(" ")
-        data = await self._host.http.download(url, limit + _PADDING, URL(self._settings.url), _DOMAINS)
-        try:
-            key = base64.b64decode(f"{written}==")
-            data = decrypt(key, key[:16], data, _PADDING) if key else data
-        except ValueError:
-            raise Undeliverable("it cannot be decrypted") from None
-        if len(data) > limit:
-            raise Undeliverable("it is too large")
-        return data
+        return await files.fetch(attachment, limit, self._host.http, URL(self._settings.url))
 
     async def send(self, to: ReplyAddress, post: Post) -> None:
         if post.files:

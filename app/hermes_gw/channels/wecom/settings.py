@@ -1,4 +1,5 @@
 import re
+from collections.abc import Iterable
 from typing import Literal
 
 from hermes_gw.channels.contract import Adapter, Host
@@ -6,10 +7,20 @@ from hermes_gw.channels.settings import ChannelSettings
 from hermes_gw.core.units import Duration, Secret
 from hermes_gw.outbound.settings import check_url
 
+_NEEDED = {
+    "robot": ("bot_id", "secret"),
+    "webhook": ("token", "encoding_aes_key"),
+    "app": ("corp_id", "agent_id", "secret", "token", "encoding_aes_key"),
+}
+
+
+def _listed(keys: Iterable[str]) -> str:
+    return ", ".join(f"`{key}`" for key in keys)
+
 
 class WeComSettings(ChannelSettings, frozen=True, kw_only=True, tag="wecom"):
-    secret: Secret
-    mode: Literal["robot", "app"] = "robot"
+    secret: Secret | None = None
+    mode: Literal["robot", "webhook", "app"] = "robot"
     bot_id: str = ""
     bot_name: str = ""
     corp_id: str = ""
@@ -20,17 +31,17 @@ class WeComSettings(ChannelSettings, frozen=True, kw_only=True, tag="wecom"):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        app = (self.corp_id, self.agent_id, self.token, self.encoding_aes_key)
-        keys = "`corp_id`, `agent_id`, `token` and `encoding_aes_key`"
-        if self.mode == "robot":
-            if any(app) or not self.bot_id:
-                raise ValueError(f"a smart robot needs `bot_id`; {keys} are for `mode: app`")
-        elif self.bot_id or not all(app):
-            raise ValueError(f"`mode: app` needs {keys}, and no `bot_id`")
-        elif not str(self.agent_id).isdecimal():
+        needed = _NEEDED[self.mode]
+        if missing := [key for key in needed if not getattr(self, key)]:
+            raise ValueError(f"`mode: {self.mode}` needs {_listed(missing)}")
+        # A robot's id and secret do no harm in callback mode, and are left over after a change of mode.
+        unused = ("corp_id", "agent_id", *(("token", "encoding_aes_key") if self.mode == "robot" else ()))
+        if extra := [key for key in (("bot_id",) if self.mode == "app" else unused) if getattr(self, key)]:
+            raise ValueError(f"`mode: {self.mode}` takes no {_listed(extra)}; the modes are {_listed(_NEEDED)}")
+        if self.mode == "app" and not str(self.agent_id).isdecimal():
             raise ValueError("`agent_id` must be the app's AgentId, such as 1000002")
-        elif not re.fullmatch(r"[A-Za-z0-9+/]{43}", self.encoding_aes_key or ""):
-            raise ValueError("`encoding_aes_key` must be the 43 characters of the app's EncodingAESKey")
+        if self.encoding_aes_key and not re.fullmatch(r"[A-Za-z0-9+/]{43}", self.encoding_aes_key):
+            raise ValueError("`encoding_aes_key` must be the 43 characters of the EncodingAESKey")
 
     @property
     def url(self) -> str:
@@ -43,6 +54,9 @@ class WeComSettings(ChannelSettings, frozen=True, kw_only=True, tag="wecom"):
 
     def adapter(self, host: Host) -> Adapter:
         from hermes_gw.channels.wecom.app import App
+        from hermes_gw.channels.wecom.callback import CallbackRobot
         from hermes_gw.channels.wecom.robot import Robot
 
+        if self.mode == "webhook":
+            return CallbackRobot(self, host)
         return Robot(self, host) if self.mode == "robot" else App(self, host)
