@@ -9,6 +9,9 @@ import msgspec
 import uvicorn
 import uvloop
 from litestar import Litestar, post
+from litestar.params import FromPath
+from litestar.response import Stream
+from yarl import URL
 
 
 async def main(upstream):
@@ -19,9 +22,20 @@ async def main(upstream):
             async with client.post(upstream, data=msgspec.json.encode(data)) as response:
                 return msgspec.json.decode(await response.read())
 
+        @post("/stream/{path:path}", status_code=200)
+        async def stream(data: dict[str, Any], path: FromPath[str]) -> Stream:
+            """It passes on each read as it is. `path` is the model's."""
+
+            async def chunks():
+                async with client.post(URL(upstream).with_path(path), data=msgspec.json.encode(data)) as response:
+                    async for chunk in response.content.iter_any():
+                        yield chunk
+
+            return Stream(chunks(), media_type="text/event-stream")
+
         listener = socket.create_server(("127.0.0.1", 0), backlog=2048)
         print(f"Listening on http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
-        app = Litestar([completions], openapi_config=None, logging_config=None)
+        app = Litestar([completions, stream], openapi_config=None, logging_config=None)
         options = {"access_log": False, "proxy_headers": False, "log_level": "error", "timeout_keep_alive": 75}
         await uvicorn.Server(uvicorn.Config(app, http="httptools", **options)).serve([listener])
 

@@ -14,9 +14,8 @@ from functools import partial
 
 import uvloop
 
-from tests.bench import turn
+from tests.bench.client import TURNS, make_keys, measure, stored_session
 from tests.bench.rig import ROOT, Server, model_and_gateway, print_table
-from tests.bench.turn import TURNS, make_keys, measure, stored_session
 from tests.cluster.engines import HOST, free_base_port
 from tests.harness import UNLIMITED
 
@@ -31,7 +30,7 @@ class Nodes:
         self._ports = itertools.cycle(gateway.port for gateway in gateways)
         children = [child for gateway in gateways for child in gateway.process.children()]
         self._engines = [Server(child, None) for child in children if child.name() == "nats-server"]
-        self._all = [*gateways, *self._engines]
+        self._all = gateways
         assert len(self._engines) == (len(gateways) if len(gateways) > 1 else 0)
 
     @property
@@ -44,7 +43,7 @@ class Nodes:
     async def round(self, keys):
         """The figures of `measure`, and the engines' part of the CPU µs per turn."""
         before = sum(engine.cpu() for engine in self._engines)
-        figures = await measure(self, partial(stored_session, keys))
+        figures = await measure(self, partial(stored_session, keys), SESSIONS_PER_ROUND)
         return *figures, 1e6 * (sum(engine.cpu() for engine in self._engines) - before) / (SESSIONS_PER_ROUND * TURNS)
 
 
@@ -69,7 +68,6 @@ async def run(single, first, *others):
 
 
 if __name__ == "__main__":
-    turn.SESSIONS_PER_ROUND = SESSIONS_PER_ROUND
     engine = os.environ.get("NATS_SERVER") or str(ROOT / "build/nats/nats-server")
     places = [{"cluster": {"address": HOST, "port": free_base_port(), "engine": engine}} for _ in range(3)]
     with ExitStack() as stack:

@@ -9,10 +9,10 @@ from statistics import median, quantiles
 
 import uvloop
 
-from tests.bench.rig import Connection, model_and_gateway, print_table
-from tests.bench.turn import SESSIONS_PER_ROUND, TURNS, WARM_UP, make_keys, measure, stored_session
+from tests.bench.client import TURNS, Connection, make_keys, measure, stored_session
+from tests.bench.rig import model_and_gateway, print_table
 
-ROUNDS, INTERVAL = 21, 0.5
+WARM_UP, ROUNDS, SESSIONS_PER_ROUND, INTERVAL = 3, 21, 160, 0.5
 
 
 async def run(model, gateway):
@@ -25,7 +25,7 @@ async def run(model, gateway):
         gateway.config.write_text(json.dumps(plain | {"observability": {"otlp": otlp if exporting else None}}))
         await admin.post("/api/admin/reload", gateway.key, {})
         before = gateway.cpu()
-        await measure(gateway, lambda: stored_session(keys))
+        await measure(gateway, lambda: stored_session(keys), SESSIONS_PER_ROUND)
         await asyncio.sleep(1.2 * INTERVAL)
         return 1e6 * (gateway.cpu() - before) / (SESSIONS_PER_ROUND * TURNS)
 

@@ -5,7 +5,8 @@ Both have outgrown the default prompt budget, and are measured over whole cycles
 
 import uvloop
 
-from tests.bench.rig import Connection, model_and_gateway, print_table
+from tests.bench.client import Connection
+from tests.bench.rig import model_and_gateway, print_table
 
 MESSAGE = "Here is the next part of my notes on the project, for you to keep in mind as we go on. " * 12
 SESSIONS = 6

@@ -1,118 +1,117 @@
-"""What the benchmarks of whole turns share: an instant model, the processes under test, and a light client."""
+"""What the benchmarks of whole turns share: their options, the processes under test, and the tables."""
 
-import asyncio
+import argparse
+import gc
 import json
 import os
-import re
+import resource
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack, contextmanager
+import time
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import msgspec
 import psutil
-import uvloop
 
 ROOT = Path(__file__).parents[2]
-ANSWER = "Certainly. The report is due on Friday, and I have noted that you prefer the short form."
-_LENGTH = re.compile(rb"(?i)content-length: *(\d+)")
+EXECUTABLE = ROOT / "dist" / "hermes-gw"
+FROM_SOURCE = (sys.executable, *os.environ.get("BENCH_WRAPPER", "-m hermes_gw").split())
 
 
-def _http(content_type, body):
-    return b"HTTP/1.1 200 OK\r\nContent-Type: %b\r\nContent-Length: %d\r\n\r\n%b" % (content_type, len(body), body)
+class Options(argparse.Namespace):
+    def scaled(self, full, least=1):
+        return max(least, round(full * self.scale))
 
 
-class InstantModel(asyncio.Protocol):
-    HEAD = {"id": "chatcmpl-1", "created": 1, "model": "instant"}
-    USAGE = {"prompt_tokens": 30, "completion_tokens": 20, "total_tokens": 50}
-    CHOICE = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": ANSWER}}
-    WHOLE = _http(b"application/json", json.dumps(HEAD | {"choices": [CHOICE], "usage": USAGE}).encode())
-    CHUNKS = (
-        HEAD | {"choices": [{"index": 0, "delta": {"role": "assistant", "content": ANSWER}}]},
-        HEAD | {"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]},
-        HEAD | {"choices": [], "usage": USAGE},
-    )
-    STREAM = _http(
-        b"text/event-stream", "".join(f"data: {data}\n\n" for data in (*map(json.dumps, CHUNKS), "[DONE]")).encode()
-    )
-
-    def connection_made(self, transport):
-        self.transport, self.buffer = transport, b""
-
-    def data_received(self, data):
-        self.buffer += data
-        head, found, body = self.buffer.partition(b"\r\n\r\n")
-        length = _LENGTH.search(head)
-        if found and len(body) >= (int(length[1]) if length else 0):
-            self.buffer = b""
-            self.transport.write(self.STREAM if b'"stream":true' in body[-200:] else self.WHOLE)
-
-
-async def _serve_model():
-    server = await asyncio.get_running_loop().create_server(InstantModel, "127.0.0.1", 0, backlog=2048)
-    print(f"Listening on http://127.0.0.1:{server.sockets[0].getsockname()[1]}", flush=True)
-    await server.serve_forever()
+def options(description):
+    """It also readies this process for making load: many connections, and no pauses to collect garbage."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--scale", type=float, default=1, help="a share of the full size, such as 0.05, for a trial")
+    parser.add_argument("--program", type=Path, default=EXECUTABLE, help="such as .venv/bin/hermes-gw")
+    given = parser.parse_args(namespace=Options())
+    if not given.program.is_file():
+        parser.error(f"there is no {given.program}: run `make binary`, or name another with --program")
+    given.command = (given.program.absolute(),)
+    most = min(1 << 20, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    gc.freeze()
+    gc.set_threshold(1_000_000)
+    return given
 
 
 class Server:
+    """A process with all its children: the executable itself is two."""
+
     def __init__(self, process, port):
         self.process, self.port = psutil.Process(process.pid), port
 
+    def total(self, measure):
+        total = 0
+        for process in (self.process, *self.process.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess, OSError):
+                total += measure(process)
+        return total
+
     def cpu(self):
-        """Seconds, of all its threads, in the kernel too."""
-        tasks = Path(f"/proc/{self.process.pid}/task").iterdir()
-        return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
+        """Seconds, in the kernel too, with the threads and children that have ended."""
+
+        def spent(process):
+            times = process.cpu_times()
+            # Linux's id of a process's CPU clock, as clock_getcpuclockid makes it. It counts nanoseconds, not ticks.
+            return time.clock_gettime(~process.pid << 3 | 2) + times.children_user + times.children_system
+
+        return self.total(spent)
+
+    def memory(self):
+        """MiB, as PSS."""
+        return self.total(lambda process: process.memory_full_info().pss) / 2**20
 
 
 @contextmanager
-def started(*arguments, log=None):
-    with subprocess.Popen(
-        [sys.executable, *map(str, arguments)], cwd=ROOT, stdout=subprocess.PIPE, stderr=log
-    ) as process:
+def launched(command, log=None):
+    """A program whose first line ends with its port."""
+    with subprocess.Popen(list(map(str, command)), cwd=ROOT, stdout=subprocess.PIPE, stderr=log) as process:
         try:
-            yield Server(process, int(process.stdout.readline().rpartition(b":")[2]))
+            if not (line := process.stdout.readline()):
+                raise SystemExit(f"{command[0]} did not start. {Path(log.name).read_text()[-2000:] if log else ''}")
+            yield Server(process, int(line.rpartition(b":")[2]))
         finally:
             process.terminate()
 
 
+def started(*arguments, log=None):
+    return launched([sys.executable, *arguments], log)
+
+
 @contextmanager
-def model_and_gateway(**sections):
-    """The gateway has its defaults, and its data on the checkout's disk: a temporary folder may be memory."""
+def scratch():
+    """On the checkout's disk: a temporary folder may be memory."""
     (ROOT / "build").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=ROOT / "build") as folder:
+        yield Path(folder)
+
+
+def model_entry(model, path="", name="main"):
+    return {"name": name, "url": f"http://127.0.0.1:{model.port}{path}/v1", "price": {"input": 1, "output": 2}}
+
+
+@contextmanager
+def gateway_in(folder, command, **sections):
+    """It has its defaults, but for `sections`."""
+    (config := folder / "config.yaml").write_text(json.dumps(sections))
+    place = ["--listen", "127.0.0.1:0", "--config", config, "--data-dir", folder / "data"]
+    with (folder / "log").open("wb") as log, launched([*command, "serve", *place], log) as gateway:
+        gateway.key, gateway.config = (folder / "data" / "admin.key").read_text().strip(), config
+        yield gateway
+
+
+@contextmanager
+def model_and_gateway(command=FROM_SOURCE, path="", **sections):
+    """`path` says how the model answers; see `model`."""
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=ROOT / "build")))
-        model = stack.enter_context(started("-m", "tests.bench.rig"))
-        models = [{"name": "main", "url": f"http://127.0.0.1:{model.port}/v1", "price": {"input": 1, "output": 2}}]
-        (folder / "config.yaml").write_text(json.dumps({"models": models, **sections}))
-        options = ["--listen", "127.0.0.1:0", "--config", folder / "config.yaml", "--data-dir", folder / "data"]
-        log = stack.enter_context((folder / "log").open("wb"))
-        program = os.environ.get("BENCH_WRAPPER", "-m hermes_gw").split()
-        gateway = stack.enter_context(started(*program, "serve", *options, log=log))
-        gateway.key = (folder / "data" / "admin.key").read_text().strip()
-        gateway.config = folder / "config.yaml"
-        yield model, gateway
-
-
-class Connection:
-    @classmethod
-    async def to(cls, server):
-        self = cls()
-        self.reader, self.writer = await asyncio.open_connection("127.0.0.1", server.port)
-        return self
-
-    async def post(self, path, key, body):
-        """Anything but a success ends the benchmark."""
-        data = msgspec.json.encode(body)
-        head = f"POST {path} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {key}\r\nContent-Type: application/json\r\n"
-        self.writer.write(b"%bContent-Length: %d\r\n\r\n%b" % (head.encode(), len(data), data))
-        status = await self.reader.readuntil(b"\r\n\r\n")
-        reply = await self.reader.readexactly(int(_LENGTH.search(status)[1]))
-        assert status.startswith(b"HTTP/1.1 20"), reply
-        return msgspec.json.decode(reply)
-
-    def close(self):
-        self.writer.close()
+        folder, model = stack.enter_context(scratch()), stack.enter_context(started("-m", "tests.bench.model"))
+        yield model, stack.enter_context(gateway_in(folder, command, models=[model_entry(model, path)], **sections))
 
 
 def print_table(title, columns, rows):
@@ -123,5 +122,11 @@ def print_table(title, columns, rows):
         print("  " + "  ".join([first.ljust(widths[0]), *(v.rjust(w) for v, w in zip(rest, widths[1:], strict=True))]))
 
 
-if __name__ == "__main__":
-    uvloop.run(_serve_model())
+def print_targets(*targets):
+    """Each is a name, its figure, "at most" or "at least", and the bound. Returns the exit status: 1 for a miss."""
+    rows = []
+    for name, figure, relation, bound in targets:
+        met = {"at most": figure <= bound, "at least": figure >= bound}[relation]
+        rows.append([name, f"{figure:,.2f}", f"{relation} {round(bound, 2):,g}", "met" if met else "MISSED"])
+    print_table("Targets", ["", "figure", "target", ""], rows)
+    return int(any(row[-1] != "met" for row in rows))

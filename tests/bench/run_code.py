@@ -12,7 +12,8 @@ from statistics import median, quantiles
 
 import uvloop
 
-from tests.bench.rig import Connection, model_and_gateway, print_table
+from tests.bench.client import Connection
+from tests.bench.rig import model_and_gateway, print_table
 
 CODE, ROUNDS, PAUSE = "print(6 * 7)", 100, 0.15
 

@@ -5,59 +5,15 @@ a summary for memory, which is one more model call; a second gateway runs withou
 servers, and each row is that of its own median round.
 """
 
-import asyncio
-import itertools
-import time
 from functools import partial
-from statistics import median, quantiles
+from statistics import quantiles
 
 import uvloop
 
-from tests.bench.rig import Connection, model_and_gateway, print_table, started
+from tests.bench.client import MESSAGE, make_keys, measure, stored_session
+from tests.bench.rig import model_and_gateway, print_table, started
 
-CONNECTIONS, USERS, TURNS, SESSIONS_PER_ROUND, ROUNDS = 32, 2000, 10, 160, 25
-WARM_UP = 3
-MESSAGE = "Could you remind me when the quarterly report is due, and which form I said I prefer?"
-
-
-async def measure(server, session):
-    """CPU µs per turn, turns per second, and the median and 99th percentile of latency in ms."""
-    left, latencies = iter(range(SESSIONS_PER_ROUND)), []
-
-    async def work(connection):
-        for _ in left:
-            turn = session()
-            for _ in range(TURNS):
-                began = time.perf_counter()
-                await turn(connection)
-                latencies.append(1000 * (time.perf_counter() - began))
-        connection.close()
-
-    connections = [await Connection.to(server) for _ in range(CONNECTIONS)]
-    cpu, began = server.cpu(), time.perf_counter()
-    await asyncio.gather(*map(work, connections))
-    seconds, cpu = time.perf_counter() - began, server.cpu() - cpu
-    return 1e6 * cpu / len(latencies), len(latencies) / seconds, median(latencies), quantiles(latencies, n=100)[98]
-
-
-async def make_keys(gateway):
-    async def some(start):
-        connection = await Connection.to(gateway)
-        users = range(start, USERS, CONNECTIONS)
-        keys = [(await connection.post("/api/admin/keys", gateway.key, {"user": f"u{n}"}))["key"] for n in users]
-        connection.close()
-        return keys
-
-    return itertools.cycle(itertools.chain(*await asyncio.gather(*map(some, range(CONNECTIONS)))))
-
-
-def stored_session(keys):
-    key, body = next(keys), {"message": MESSAGE}
-
-    async def turn(connection):
-        body["session_id"] = (await connection.post("/api/chat", key, body))["session_id"]
-
-    return turn
+WARM_UP, ROUNDS = 3, 25
 
 
 async def run(proxy, gateways):

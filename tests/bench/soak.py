@@ -1,0 +1,156 @@
+"""30 minutes of mixed work, in which memory, descriptors and processes must stay flat: python -m tests.bench.soak
+
+Each second brings 100 pieces of work from 2,000 users: turns, streams, clients that hang up, WebSockets, calls of the
+sandbox, of the workspace and of an MCP server, and messages by a webhook and by Telegram. Twice a minute the MCP server
+dies, Telegram's connection is cut and the configuration is reloaded. The caches fill in the first third, so the last
+third is compared with the second. A trial's cache of sessions is scaled down with its time.
+"""
+
+import asyncio
+import itertools
+import json
+import random
+import sys
+from collections import Counter
+from contextlib import AsyncExitStack
+from statistics import median
+from types import SimpleNamespace
+
+import aiohttp
+import uvloop
+
+from tests.bench.client import MESSAGE, TURNS, arrivals, make_keys
+from tests.bench.model import ANSWER
+from tests.bench.rig import gateway_in, model_entry, options, print_table, print_targets, scratch, started
+from tests.fakes.mcp_server import program
+from tests.fakes.platforms.base import CHANNEL
+from tests.fakes.platforms.telegram import VARIANTS as TELEGRAMS
+from tests.fakes.platforms.webhook import Webhook
+from tests.harness import Caller, new_http, until
+
+SECONDS, RATE, SAMPLES, UPSET_EVERY = 1800, 100, 90, 30
+SENDERS = [str(2000 + number) for number in range(200)]
+CALLS = {
+    "run_code": {"language": "python", "code": "print(6 * 7)"},
+    "write_file": {"path": "notes.txt", "text": "Some words."},
+    "mcp_docs_echo": {"word": "hello"},
+}
+
+
+class Work:
+    def __init__(self, site, keys, platforms):
+        self.site, self.keys, self.platforms = site, keys, platforms
+        self.sessions, self.told, self.upset = [], Counter(), False
+        self.senders = itertools.cycle(SENDERS)
+
+    def someone(self):
+        return Caller(self.site, next(self.keys))
+
+    async def turn(self):
+        user, id, turns = self.sessions.pop(0) if len(self.sessions) > 200 else (self.someone(), None, 0)
+        id = (await user.chat(MESSAGE, id))["session_id"]
+        if turns + 1 < TURNS:
+            self.sessions.append((user, id, turns + 1))
+
+    async def stream(self):
+        assert ANSWER in (await self.someone().complete(MESSAGE, stream=True)).text
+
+    async def hang_up(self):
+        await self.someone().begin(MESSAGE, model="slow")
+
+    async def websocket(self):
+        async with self.site.http.ws_connect(f"{self.site.url}/api/ws", headers=self.someone().headers) as socket:
+            await socket.send_json({"id": 1, "message": MESSAGE})
+            while (kind := (await socket.receive_json())["type"]) != "done":
+                assert kind != "error"
+
+    async def tool(self):
+        name = random.choice(list(CALLS))
+        events = (await self.someone().send(f"call {name} {json.dumps(CALLS[name])}", stream=True)).events
+        states = [event["state"] for event in events if event["type"] == "tool"]
+        assert events[-1]["type"] == "done" and (states[-1] == "finished" or (self.upset and "mcp" in name)), events
+
+    async def channel(self):
+        platform = random.choice(self.platforms)
+        await platform.tell(platform.said(MESSAGE, sender=next(self.senders)))
+        self.told[platform] += 1
+
+    async def upsets(self, every):
+        while True:
+            await asyncio.sleep(every)
+            self.upset = True
+            await self.site.admin.call("mcp_docs_die")
+            await self.platforms[1].disconnect()
+            (await self.site.admin.post("/api/admin/reload")).ok  # noqa: B018
+            await asyncio.sleep(min(5, every / 2))
+            self.upset = False
+
+
+async def sample(gateway, samples, every):
+    def take():
+        return gateway.memory(), gateway.total(lambda one: one.num_fds()), gateway.total(lambda _: 1)
+
+    while True:
+        await asyncio.sleep(every)
+        samples.append(await asyncio.to_thread(take))
+
+
+async def soak(gateway, work, seconds):
+    shares = {work.turn: 75, work.stream: 8, work.hang_up: 2, work.websocket: 3, work.tool: 6, work.channel: 6}
+    done, failed, samples = Counter(), Counter(), []
+
+    async def one(kind):
+        try:
+            await kind()
+            done[kind.__name__] += 1
+        except (AssertionError, aiohttp.ClientError, TimeoutError) as error:
+            failed[f"{kind.__name__}: {error!r}"[:300]] += 1
+
+    async with asyncio.TaskGroup() as tasks:
+        chores = [sample(gateway, samples, seconds / SAMPLES), work.upsets(min(UPSET_EVERY, seconds / 3))]
+        chores = [tasks.create_task(chore) for chore in chores]
+        async for _ in arrivals(RATE, seconds):
+            tasks.create_task(one(*random.choices(list(shares), shares.values())))
+        for chore in chores:
+            chore.cancel()
+    await until(lambda: all(len(platform.sent) >= told for platform, told in work.told.items()), 60)
+    print(f"Done: {dict(done)}", *(f"Failed {n} times, {why}" for why, n in failed.most_common(5)), sep="\n")
+    thirds = [samples[len(samples) * n // 3 : len(samples) * (n + 1) // 3] for n in range(3)]
+    first, second, last = ([*map(median, zip(*third, strict=True))] for third in thirds)
+    names = ("MiB", "descriptors", "processes")
+    rows = [[name, *(f"{figure:.0f}" for figure in row)] for name, *row in zip(names, first, second, last, strict=True)]
+    print_table(f"The medians of {seconds} s", ["", "first third", "second", "last"], rows)
+    crashes = gateway.config.with_name("log").read_text().count('"traceback"')
+    return print_targets(
+        ("Memory, × the second third's", last[0] / second[0], "at most", 1.05),
+        ("Descriptors, × the second third's", last[1] / second[1], "at most", 1.1),
+        ("Further processes", last[2] - second[2], "at most", 1),
+        ("Failures and crashes", failed.total() + crashes + sum(len(p.broken) for p in work.platforms), "at most", 0),
+    )
+
+
+async def run(model, folder, given):
+    async with AsyncExitStack() as stack:
+        platforms = [await stack.enter_async_context(kind(None)) for kind in (Webhook, TELEGRAMS[0])]
+        channels = [
+            {"name": name, "type": platform.type, "allow": SENDERS, **platform.settings()}
+            for name, platform in zip((CHANNEL, "telegram"), platforms, strict=True)
+        ]
+        sections = {
+            "models": [model_entry(model, "/tools"), model_entry(model, "/paced/20/50", "slow")],
+            "mcp_servers": [program()],
+            "session": {"cache": f"{given.scaled(64)}MB"},
+        }
+        gateway = stack.enter_context(gateway_in(folder, given.command, channels=channels, **sections))
+        site = SimpleNamespace(url=f"http://127.0.0.1:{gateway.port}", http=await stack.enter_async_context(new_http()))
+        site.admin, site.nobody = Caller(site, gateway.key), Caller(site, None)
+        for platform in platforms:
+            platform.site = site
+        return await soak(gateway, Work(site, await make_keys(gateway), platforms), given.scaled(SECONDS, 15))
+
+
+if __name__ == "__main__":
+    given = options(__doc__)
+    random.seed(12)
+    with scratch() as folder, started("-m", "tests.bench.model") as model:
+        sys.exit(uvloop.run(run(model, folder, given)))
