@@ -113,7 +113,7 @@ async def test_one_node_answers_a_chat_and_fires_a_job_and_another_takes_over(la
     assert len(model.requests) == 4 and await far.unread() == []
 
     job = (await c.admin.post("/api/schedules", {"prompt": "tick", "when": "in 1 hour"})).ok
-    await a.assembly.cluster.drain(True)
+    assert (await a.admin.post("/api/admin/cluster/drain", {"on": True})).ok
     await lan.at_work(b, c)
     assert (await a.nobody.get("/readyz")).error(503)["code"] == "draining" and not node(a).leading
     for site in lan:
@@ -168,8 +168,8 @@ async def test_only_the_leader_polls_a_platform(lan, resources, request):
     channel = {"name": "tg", "type": "telegram", "allow": [telegram.user], "pace": "0s"} | telegram.settings()
     a, b = await lan.form(2, channels=[channel])
     for count, (leader, other) in enumerate(((a, b), (b, a)), 1):
-        await leader.assembly.cluster.drain(False)
-        await other.assembly.cluster.drain(True)
+        for site in (leader, other):
+            assert (await site.admin.post("/api/admin/cluster/drain", {"on": site is other})).ok
         await until(lambda leader=leader: node(leader).leading and len(telegram._polls) == 1)
         await telegram.tell(telegram.said("hello"))
         await until(lambda count=count: len(telegram.sent) == count)

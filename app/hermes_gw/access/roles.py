@@ -14,6 +14,7 @@ ADMIN = "admin"
 REPLAY = "replay"
 AUDIT = "audit"
 PRIORITY = "priority"
+EVOLVE = "evolve"
 
 TOOL_PERMISSIONS = (
     "code", "files", "database", "http", "search", "image", "knowledge", "memory", "schedule", "custom", "mcp",

@@ -15,6 +15,7 @@ from hermes_gw.api import (
     channels,
     chat,
     cluster,
+    evolution,
     insight,
     intent,
     knowledge,
@@ -38,9 +39,9 @@ def _description() -> dict[str, Any]:
 
 
 @get("/openapi.json", permission=ANY_KEY)
-async def openapi() -> dict[str, Any]:
+async def openapi(request: ApiRequest) -> dict[str, Any]:
     """This description."""
-    return _description()
+    return _description() | {"servers": [{"url": request.control.server.prefix or "/"}]}
 
 
 ROUTES: list[Any] = [
@@ -52,6 +53,7 @@ ROUTES: list[Any] = [
     *mcp.ROUTES,
     *channels.ROUTES,
     *insight.ROUTES,
+    *evolution.ROUTES,
     *schedules.ROUTES,
     *intent.ROUTES,
     *memory.ROUTES,

@@ -74,7 +74,9 @@ async def _ask_model(request: ApiRequest, agent: AgentSettings, text: str, guess
 async def find_intent(request: ApiRequest) -> FoundIntent:
     """The intent that this text would have as a session's first message."""
     asked = await request.read(IntentQuestion)
-    agent, guess = request.gateway.agents.find(asked.agent), request.gateway.intents.guess(asked.text, None)
+    gateway = request.gateway
+    agent = gateway.agents.find(asked.agent)
+    guess = gateway.intents.guess(asked.text, None, gateway.strategies.current.strategy.examples)
     if not guess.accepted:
         with contextlib.suppress(GatewayError):  # With no model, or over a quota, the classifier's guess stands.
             guess = await _ask_model(request, agent, asked.text, guess)

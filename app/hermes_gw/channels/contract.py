@@ -94,8 +94,12 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     draft_every: float = 1.5
     max_drafts: int = 1000
     """How often one draft may be changed."""
+    one_reply_within: float = 0
+    """Seconds, if all that can be sent is one reply to each message, by its address's `context`. See `Spent`."""
     typing_every: float = 4
     check_every: float = 60
+    checks_alone: bool = True
+    """Whether `check` tries the credentials even while nothing listens."""
 
 
 class Host(Protocol):

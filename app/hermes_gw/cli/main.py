@@ -18,6 +18,7 @@ from hermes_gw.cli import (
 )
 from hermes_gw.cli.chat import chat
 from hermes_gw.cli.cluster import cluster
+from hermes_gw.cli.evolve import evolve
 from hermes_gw.cli.sessions import sessions
 from hermes_gw.cli.tokens import tokens
 
@@ -34,6 +35,7 @@ from hermes_gw.cli.tokens import tokens
         *channels.COMMANDS,
         *insight.COMMANDS,
         *schedules.COMMANDS,
+        evolve,
         sessions,
         *tools.COMMANDS,
         *intent.COMMANDS,

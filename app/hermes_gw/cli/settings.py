@@ -23,6 +23,7 @@ from hermes_gw.engine.settings import DEFAULT_AGENT, AgentSettings, TurnSettings
 from hermes_gw.gateway.schedules.settings import ScheduleSettings
 from hermes_gw.gateway.settings import QuotaSettings, with_inherited_limits
 from hermes_gw.insight.alerts.settings import AlertSettings, ToChannel
+from hermes_gw.insight.evolution.settings import EvolutionSettings
 from hermes_gw.insight.settings import ObservabilitySettings
 from hermes_gw.memory.settings import MemorySettings
 from hermes_gw.models.settings import AUTO, FIRST_SERVED, HINTS, ModelSettings, RoutingSettings
@@ -54,6 +55,7 @@ class Configuration(Settings, frozen=True):
     memory: MemorySettings = MemorySettings()
     schedules: ScheduleSettings = ScheduleSettings()
     alerts: AlertSettings = AlertSettings()
+    evolution: EvolutionSettings = EvolutionSettings()
     cluster: ClusterSettings = ClusterSettings()
     sandbox: SandboxSettings = SandboxSettings()
     private_files: tuple[str, ...] = ()
@@ -123,6 +125,7 @@ class Flags(NamedTuple):
     model: str | None = None
     model_file: Path | None = None
     model_server: str | None = None
+    allow_plain_http: bool = False
 
 
 def load(place: Place, environment: Mapping[str, str], flags: Flags = Flags()) -> Configuration:  # noqa: B008
@@ -140,6 +143,8 @@ def load(place: Place, environment: Mapping[str, str], flags: Flags = Flags()) -
         convert({"listen": flags.listen}, ServerSettings, "--listen")
         if isinstance(server := tree.setdefault("server", {}), dict):
             server["listen"] = flags.listen
+    if flags.allow_plain_http and isinstance(server := tree.setdefault("server", {}), dict):
+        server["allow_plain_http"] = True
     if (model := _flagged_model(flags)) and isinstance(models := tree.get("models", []), list):
         others = [other for other in models if not isinstance(other, dict) or other.get("name") != model["name"]]
         tree["models"] = [model, *others]

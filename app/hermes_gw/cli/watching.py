@@ -64,7 +64,14 @@ def watch(
         "disk.used": now(disk_used),
     }
     insight = Insight(
-        gateway.services, catalog, gateway.actions, client, lambda name: gateway.agents.all.get(name), probes, post
+        gateway.services,
+        catalog,
+        gateway.actions,
+        client,
+        gateway.toolbox.registry,
+        lambda: gateway.agents.all,
+        probes,
+        post,
     )
     gateway.lanes.on_end = insight.exporter.turn_ended
     metrics = gateway.metrics

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import ssl
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
@@ -14,7 +13,9 @@ from hermes_gw.access import accounts, actions, pairing, sign_ins
 from hermes_gw.access import events as access_events
 from hermes_gw.access.roles import Roles
 from hermes_gw.access.users import FIRST_ADMIN, new_secret
-from hermes_gw.api.server import load_certificate
+from hermes_gw.api.certificate import Certificate
+from hermes_gw.api.findings import Finding
+from hermes_gw.api.settings import check_exposure
 from hermes_gw.cli.clustering import GatewayWork
 from hermes_gw.cli.settings import Configuration
 from hermes_gw.cli.tool_wiring import plan_tools
@@ -27,6 +28,7 @@ from hermes_gw.core import ids
 from hermes_gw.core.errors import ConfigError
 from hermes_gw.core.journal import StreamKind
 from hermes_gw.engine.intent import finder
+from hermes_gw.engine.strategy import events as strategy_events
 from hermes_gw.gateway import claims
 from hermes_gw.gateway.channels import events as channel_events
 from hermes_gw.gateway.gateway import Gateway
@@ -70,6 +72,7 @@ STREAM_KINDS = (
     history.STREAMS,
     *channel_events.STREAMS,
     *finder.STREAMS,
+    strategy_events.STREAMS,
     *memory.STREAMS,
     members.STREAMS,
 )
@@ -96,8 +99,9 @@ async def check(
     configuration: Configuration, data_dir: Path, environment: Mapping[str, str], log: Log, tools: Sequence[Tool] = ()
 ) -> None:
     """Build all that can fail, with every file that the configuration names, and start nothing."""
+    check_exposure(configuration.server.listen, configuration.server)
     if configuration.server.tls:
-        load_certificate(configuration.server.tls)
+        Certificate(configuration.server.tls)
     if (path := configuration.observability.log_file) and not _writable(Path(path)):
         raise ConfigError(f"observability.log_file {path} cannot be written. Its folder must exist.")
     for model in configuration.models:
@@ -144,11 +148,11 @@ class Assembly:
         )
         self.address: str | None = None
         self.started_at = ids.now()
-        self.tls: ssl.SSLContext | None = None
-        self._client = client
+        self.tls: Certificate | None = None
+        self.client = self._client = client
         self._surroundings = surroundings
         self._reloading = asyncio.Lock()
-        gateway.housekeeping.chores.append(self._expire_audit)
+        gateway.housekeeping.chores += self._expire_audit, self.insight.evolution.chore
         self._housekeeping: asyncio.Task[None] | None = None
 
     def apply(self, configuration: Configuration) -> None:
@@ -162,8 +166,8 @@ class Assembly:
         jwts = _jwts(configuration, self._client)
         channels = gateway.channels.plan(configuration.channels)
         if self.tls is not None and configuration.server.tls:
-            load_certificate(configuration.server.tls, self.tls)
-        self._client.routes = routes
+            self.tls.load(configuration.server.tls)
+        self._client.routes = self.sandbox.routes = routes
         gateway.catalog.adopt(router, gateway.lanes.present_work_done)
         gateway.agents.configure(configuration.agents, configuration.turn)
         self.sandbox.configure(configuration.sandbox, _private(configuration))
@@ -185,6 +189,7 @@ class Assembly:
         gateway.housekeeping.settings_changed()
         gateway.log.set_level(configuration.observability.log_level)
         self.insight.configure(configuration.observability, configuration.alerts)
+        self.insight.evolution.settings = configuration.evolution
         self.cluster.settings, self._work.configuration = configuration.cluster, configuration
         self.server = configuration.server
         self.public_metrics = configuration.observability.public_metrics
@@ -233,6 +238,11 @@ class Assembly:
         return {"sandbox": f"off: {self.sandbox.unavailable}" if self.sandbox.unavailable else self.sandbox.level} | (
             self.mcp.notes() | broken | channels
         )
+
+    async def examine(self) -> list[Finding]:
+        from hermes_gw.cli.examination.gateway import examine
+
+        return await examine(self, self._surroundings, self._work.configuration)
 
     async def _tools_ready(self) -> None:
         """A command's own process starts the MCP servers only now, and has no later request that could find them."""
@@ -302,6 +312,8 @@ async def assemble(surroundings: Surroundings, configuration: Configuration) -> 
         gateway = Gateway(journal, clock, catalog, client, Disk(data_dir), log)
         await gateway.toolbox.registry.load()
         await gateway.intents.load()
+        stack.push_async_callback(gateway.intents.learned.close)
+        await gateway.strategies.load()
         await gateway.keeper.load()
         stack.push_async_callback(gateway.keeper.close)
         assembly = Assembly(gateway, journal, client, sandbox, surroundings)

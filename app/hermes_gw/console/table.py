@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from hermes_gw.access.roles import ADMIN, AUDIT, CHAT, MEMORY, MONITOR, REPLAY, SCHEDULE
+from hermes_gw.access.roles import ADMIN, AUDIT, CHAT, EVOLVE, MEMORY, MONITOR, REPLAY, SCHEDULE
 from hermes_gw.console.pages import (
     alerts,
     audit,
@@ -11,6 +11,7 @@ from hermes_gw.console.pages import (
     chat,
     cluster,
     cost,
+    evolution,
     intent,
     knowledge,
     models,
@@ -76,10 +77,11 @@ PAGES = (
     Page("users", "users", users.listing, ADMIN, "Users and keys", MANAGE),
     Page("users/one", "user", users.one, ADMIN, "User"),
     Page("intent", "intent", intent.show, ADMIN, "Intent", MANAGE),
+    Page("evolution", "evolution", evolution.show, EVOLVE, "Evolution", MANAGE),
     Page("knowledge", "knowledge", knowledge.collections, ADMIN, "Knowledge", MANAGE),
     Page("knowledge/{name:str}", "collection", knowledge.collection, ADMIN, "Collection"),
 )
-_FIRST_CHOICES = ("overview", "chat", "alerts", "audit", "replay", "account")
+_FIRST_CHOICES = ("overview", "chat", "alerts", "audit", "replay", "evolution", "account")
 
 
 def menu_for(identity: Identity) -> dict[str, list[Page]]:

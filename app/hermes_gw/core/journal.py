@@ -132,6 +132,12 @@ class Journal(Protocol):
     async def scrub(self) -> None:
         """Remove from disk the last traces of what was destroyed."""
 
+    async def give_back(self, least_free: int | None) -> None:
+        """Shrink the file if much of it is free; with less than `least_free` bytes on its disk, if any is."""
+
+    def check_room(self, least_free: int | None) -> None:
+        """Raises StorageError if no new work should begin: the disk is nearly full, or the log too long."""
+
     async def check_writable(self) -> None:
         """Make a real write, or raise StorageError."""
 

@@ -16,6 +16,7 @@ from hermes_gw.engine.intent.finder import Intents
 from hermes_gw.engine.live import LiveTurn
 from hermes_gw.engine.options import Options
 from hermes_gw.engine.settings import AgentSettings, TurnSettings
+from hermes_gw.engine.strategy.book import Strategies, Tuning
 from hermes_gw.memory.service import Memory
 from hermes_gw.models.calls import Attempt, Call
 from hermes_gw.models.lessons import Lessons
@@ -71,6 +72,7 @@ class Services(Struct, frozen=True):
     background: set[asyncio.Task[None]]
     intents: Intents
     memory: Memory
+    strategies: Strategies
 
     def new_call(self, kind: type[C], router: Router, payer: Payer, priority: Priority) -> C:
         return kind(router.settings, payer.user, priority, partial(self.allowance.check_cost, payer), self.log.redact)
@@ -114,3 +116,5 @@ class Job(Struct, frozen=True):
     options: Options
     router: Router
     limits: TurnSettings
+    tuning: Tuning
+    """Its overrides are in `agent` and `limits` already."""

@@ -208,7 +208,9 @@ class Gate:
 
     async def _attempt(self, request: Request, tool: Version, caller: Caller, workspace: Workspace | None) -> Result:
         log, session = self._services.log, request.session
-        limit = min(filter(None, (self.registry.timeout_of(tool), request.timeout)), default=None)
+        strategy = self._services.strategies.tuning(request.payer.user, session.id).strategy
+        tuned = Duration(strategy.tool_timeouts.get(tool.spec.name, 0))
+        limit = min(filter(None, (self.registry.timeout_of(tool), request.timeout, tuned)), default=None)
         plans = partial(caller.run_plan, request)
         context = ToolContext(request.identity, session.id, request.trace_id, workspace, session.created.user, plans)
         # Files and sandboxes are given no secret, so what looks like one there is the user's own data.

@@ -91,10 +91,11 @@ class Offers:
         found: tuple[str, ...],
         budget: int,
         memory: bool,
+        priorities: tuple[tuple[str, int], ...],
     ) -> Offer:
         """`taken` are names of the client's own tools, which take the place of ours; `found` those of searches."""
         usable = self._registry.usable(identity.user, session_id)
-        key = (roles, identity.roles, identity.personal, memory, patterns, taken, found, budget, usable)
+        key = (roles, identity.roles, identity.personal, memory, patterns, taken, found, budget, usable, priorities)
         offer = self._made.get(key)
         if offer is None:
             versions = [
@@ -104,6 +105,8 @@ class Offers:
                 and any(fnmatchcase(version.spec.name, p) for p in patterns)
                 and (memory or MEMORY not in version.definition.permissions)
             ]
+            priority = dict(priorities)
+            versions.sort(key=lambda version: -priority.get(version.spec.name, 0))
             plain = [version for version in versions if version.spec.name != RUN_PLAN]
             offer = self._within(plain, found, budget, SEARCH_TOOL not in taken)
             for planner in set(versions).difference(plain):

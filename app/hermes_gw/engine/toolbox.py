@@ -31,6 +31,7 @@ class Toolbox:
         self.approvals = Approvals(sessions)
         self.gate = Gate(services, self.registry, users, self.files, actions)
         self._users = users
+        self._strategies = services.strategies
 
     def offer(
         self,
@@ -55,6 +56,7 @@ class Toolbox:
             session.found_tools + hinted,
             budget,
             agent.memory,
+            self._strategies.tuning(identity.user, session.id).priorities,
         )
 
     def allows(self, identity: Identity, session: Session, name: str, arguments: dict[str, Any]) -> bool:

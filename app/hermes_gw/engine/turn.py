@@ -17,11 +17,13 @@ from hermes_gw.engine.live import Stopped
 from hermes_gw.engine.plans.choice import bound_plan, wants_own_plan
 from hermes_gw.engine.prompt import TRIMMED, Prompter
 from hermes_gw.engine.records import call_entries
+from hermes_gw.engine.strategy import shape
 from hermes_gw.engine.tool_steps import ToolSteps
 from hermes_gw.engine.toolbox import Toolbox
-from hermes_gw.engine.understanding import NOTHING, understand
+from hermes_gw.engine.understanding import NOTHING, follows_strategy, understand
 from hermes_gw.models.calls import Attempt
 from hermes_gw.models.chat import ChatCall, Sized
+from hermes_gw.models.complexity import complexity
 from hermes_gw.models.errors import ModelError
 from hermes_gw.models.model import Model
 from hermes_gw.models.request import Delta, Reply
@@ -46,7 +48,12 @@ def _too_late(limit: Duration | None) -> str:
 
 
 def ending(
-    turn: Turn, model: str | None, error: BaseException | None, notices: list[str], intent: e.Intent | None = None
+    turn: Turn,
+    model: str | None,
+    error: BaseException | None,
+    notices: list[str],
+    intent: e.Intent | None = None,
+    tuned: e.Tuned | None = None,
 ) -> Entry:
     accepted = turn.accepted
     if isinstance(error, GatewayError):
@@ -60,11 +67,18 @@ def ending(
             error.retry_after,
             accepted.reply_to,
             intent,
+            tuned,
         )
         return e.entry(event, e.Ending(error.message, tuple(notices)))
     told = (*notices, str(error)) if error else tuple(notices)
     event = e.Ended(
-        turn.id, accepted.payer, "stopped" if error else "answered", model, deliver=accepted.reply_to, intent=intent
+        turn.id,
+        accepted.payer,
+        "stopped" if error else "answered",
+        model,
+        deliver=accepted.reply_to,
+        intent=intent,
+        tuned=tuned,
     )
     return e.entry(event, e.Ending(None, told) if told else None)
 
@@ -80,6 +94,7 @@ class TurnRun:
         self._compressor: Compressor | None = None
         self._tools: ToolSteps | None = None
         self._understood = NOTHING
+        self._tuning = job.tuning
         # What the model has done since the last commit.
         self._recalled: list[Entry] = []
         self._attempts: list[Attempt] = []
@@ -112,7 +127,9 @@ class TurnRun:
         if self._prompter.trimmed:
             self._notices.append(TRIMMED)
         model = self._attempts[-1].model.name if self._attempts else job.turn.model
-        await self._commit(ending(job.turn, model, error, self._notices, self._understood.intent))
+        # A plain call follows no strategy, and a degraded turn would count against whichever arm it fell in.
+        tuned = self._tuning.tuned if job.agent.name and not job.turn.accepted.degraded else None
+        await self._commit(ending(job.turn, model, error, self._notices, self._understood.intent, tuned))
         if self._compressor is not None:
             self._compressor.after_turn()
 
@@ -198,8 +215,21 @@ class TurnRun:
                 bool(self._prompter.tools),
                 sees,
                 understood.tier,
+                *self._preferred(hint, asked),
             )
         )
+
+    def _preferred(self, hint: str, asked: Message) -> tuple[Sequence[str], str]:
+        job, intent = self._job, self._understood.intent
+        if intent is None or not follows_strategy(job.agent, hint):
+            return (), ""
+        if not (job.tuning.tuned and job.tuning.tuned.experiment):
+            self._tuning = self._services.strategies.tuning(job.identity.user, job.session.id, intent.name)
+        if not self._tuning.routes:
+            return (), ""
+        hardness, channel = complexity(asked.text, asked.tokens), job.turn.accepted.payer.channel
+        seen = shape.Message(intent.name, job.agent.name, channel, asked.tokens, hardness)
+        return self._tuning.strategy.models_for(seen), f"{self._tuning.name}, intent {intent.name}"
 
     async def _ask(self, route: Route) -> Reply:
         job, failures = self._job, 0

@@ -14,7 +14,7 @@ from hermes_gw.engine.settings import AgentSettings
 from hermes_gw.engine.side_calls import SideCalls
 from hermes_gw.models.complexity import complexity
 from hermes_gw.models.router import Need, Router
-from hermes_gw.models.settings import Tier
+from hermes_gw.models.settings import AUTO, Tier
 from hermes_gw.sessions import events as e
 
 _NO_EFFECTS = Effects()
@@ -37,6 +37,11 @@ class Understood(Struct, frozen=True):
 NOTHING = Understood()
 
 
+def follows_strategy(agent: AgentSettings, hint: str) -> bool:
+    """A model that the operator or the caller has chosen is never replaced."""
+    return hint == agent.model == AUTO
+
+
 def model_could_matter(
     services: Services, router: Router, agent: AgentSettings, hint: str, text: str, tokens: int = 0
 ) -> bool:
@@ -45,6 +50,12 @@ def model_could_matter(
     if not intents.settings.ask_model:
         return False
     if intents.has_plans and agent.tools:
+        return True
+    if (
+        services.strategies.by_intent
+        and follows_strategy(agent, hint)
+        and len(router.candidates(hint, agent.models)) > 1
+    ):
         return True
     # A hard request goes to the powerful tier whatever its intent.
     return (
@@ -77,7 +88,7 @@ async def understand(services: Services, job: Job, offer: Offer) -> Understood:
     if asked is None:
         return NOTHING
     text, hint = asked.words, job.options.model or job.agent.model
-    guess = services.intents.guess(text, job.session.last_intent)
+    guess = services.intents.guess(text, job.session.last_intent, job.tuning.strategy.examples)
     undecided = is_new and text and not guess.accepted and not turn.accepted.degraded and turn.answer is None
     if undecided and model_could_matter(services, job.router, job.agent, hint, asked.text, asked.tokens):
         calls = SideCalls(services, job.router, job.session, turn.id, turn.accepted.payer, job.options.priority)

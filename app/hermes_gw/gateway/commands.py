@@ -30,9 +30,9 @@ if TYPE_CHECKING:
 
 URGENT = ("stop", "approve", "deny")
 """These do not wait behind earlier messages."""
-IN_ORDER = ("new", "fork", "undo", "retry", "compact")
+IN_ORDER = ("new", "fork", "undo", "retry", "compact", "good", "bad")
 """In a chat, these wait for the turns before them. On the API they are refused, or leave those turns running."""
-_BARE = ("new", "stop", "undo", "retry", "fork", "compact", "usage", "help", "start")
+_BARE = ("new", "stop", "undo", "retry", "fork", "compact", "usage", "help", "start", "good", "bad")
 # Some chat clients keep `/` for themselves, so `!` does too.
 _COMMAND = re.compile(
     rf"\s*[/!／！](?:({'|'.join(_BARE)})|(model|agent|approve|deny)(?:\s+(\S+))?|(memory)(?:\s+(.+?))?)\s*",
@@ -61,6 +61,8 @@ class Said(Struct, frozen=True):
 
     text: str
     session: Session | None
+    resumes: bool = False
+    """A turn goes on because of it, and will say more."""
 
     async def result(self) -> TurnResult:
         id, version = (self.session.id, self.session.version) if self.session else (None, 0)
@@ -144,9 +146,8 @@ class _Run:
         gateway, session, key = self._gateway, self._session, self._inbound.idempotency
         if session is None:
             return self.say(p.NO_TURN)
-        claims, visible = Claims(gateway.sessions), {message.id for message in session.messages()}
+        claims, shown = Claims(gateway.sessions), _shown(session)
         stream = key and f"{IDEMPOTENCY}/{fingerprint(self._identity.user, key.key, 'command', session.id)}"
-        shown = [turn for turn in session.turns.values() if any(m.id in visible for m in turn.input.messages[-1:])]
         if stream and (earlier := claims.current(stream)):
             turn = session.turns[earlier.event.turn]
         elif session.open_turns or not shown:
@@ -158,7 +159,9 @@ class _Run:
         elif stream:
             await claims.claim(stream, None, Claimed(session.id, turn.id))
         if turn in shown[-1:]:
-            await editing.roll_back(gateway.sessions, session, turn.before)
+            # Only its sender's doing so says anything of the answer.
+            redone = [e.entry(e.Redone(turn.id))] if turn.accepted.payer.user == self._identity.user else []
+            await editing.roll_back(gateway.sessions, session, turn.before, *redone)
         return turn
 
     async def undo(self) -> Said:
@@ -183,6 +186,17 @@ class _Run:
         except GatewayError:  # Refused, by a quota say: the answer that there was must not be lost for it.
             await editing.roll_back(gateway.sessions, session, version)
             raise
+
+    async def good(self, score: float = 1) -> Said:
+        session, me = self._session, self._identity.user
+        own = [turn for turn in _shown(session) if turn.ended and turn.accepted.payer.user == me] if session else []
+        if session is None or not own:
+            return self.say(p.NOTHING_TO_RATE)
+        await editing.rate(self._gateway.sessions, session, own[-1].id, score)
+        return self.say(p.RATED)
+
+    async def bad(self) -> Said:
+        return await self.good(0)
 
     async def fork(self) -> Said:
         gateway, parent = self._gateway, self._session
@@ -272,10 +286,15 @@ class _Run:
             choices = _listed([approval.id for approval in waiting])
             return self.say(p.WHICH_APPROVAL if waiting else p.NO_APPROVAL, choices=choices)
         await approvals.answer(self._identity, waiting[0].id, approved)
-        return self.say(p.APPROVED if approved else p.DENIED, tool=waiting[0].tool)
+        return Said(self.say(p.APPROVED if approved else p.DENIED, tool=waiting[0].tool).text, self._session, True)
 
     async def deny(self) -> Said:
         return await self.approve(approved=False)
+
+
+def _shown(session: Session) -> list[Turn]:
+    visible = {message.id for message in session.messages()}
+    return [turn for turn in session.turns.values() if any(m.id in visible for m in turn.input.messages[-1:])]
 
 
 def _listed(names: list[str]) -> str:

@@ -15,6 +15,7 @@ from hermes_gw.core.ids import Clock
 from hermes_gw.core.journal import Entry, Journal, Verdict
 from hermes_gw.engine.context import Services
 from hermes_gw.engine.intent.finder import Intents
+from hermes_gw.engine.strategy.book import Strategies
 from hermes_gw.engine.toolbox import Toolbox
 from hermes_gw.gateway.admission import Admission
 from hermes_gw.gateway.agents import Agents
@@ -58,13 +59,22 @@ class Gateway:
         self.ledger = Ledger(journal)
         self.caps = Caps(self.ledger, clock, QuotaSettings())
         self.sessions.on_growth = self.caps.grew
-        self.admission = Admission(self.caps)
+        self.admission = Admission(self.caps, journal)
         self.outbox = Outbox(self.sessions)
-        self.agents = Agents(journal, catalog, self.identifier)
+        self.strategies = Strategies(journal, clock)
+        self.agents = Agents(journal, catalog, self.identifier, self.strategies)
         self.intents = Intents(journal)
         self.memory = Memory(journal, clock)
         self.services = Services(
-            self.sessions, self.admission, log, self.metrics, WeakKeyDictionary(), set(), self.intents, self.memory
+            self.sessions,
+            self.admission,
+            log,
+            self.metrics,
+            WeakKeyDictionary(),
+            set(),
+            self.intents,
+            self.memory,
+            self.strategies,
         )
         self.keeper = MemoryKeeper(self.services, catalog, self.agents, self.admission)
         self.actions = Actions(journal, clock)
@@ -82,6 +92,7 @@ class Gateway:
         self.tools = [*self.keeper.tools, schedule_tool(self.schedules, self.sessions)]
         """The built-in tools that work on the gateway itself."""
         self.housekeeping.chores += self.keeper.chore, self.channels.chore, self.schedules.chore, self.sign_ins.chore
+        self.housekeeping.own_chores.append(self.admission.give_back)
         self._wrote_at = 0.0
         for name, meaning, read in (
             ("hermes_turns_running", "Turns under way.", lambda: self.lanes.running),
@@ -98,6 +109,7 @@ class Gateway:
     async def check_ready(self) -> None:
         """It includes a real write. Anyone may ask, so one that succeeded is trusted for a second."""
         self.intake.check_open()
+        self.admission.check_room()
         if time.monotonic() - self._wrote_at > 1:
             await self.journal.check_writable()
             self._wrote_at = time.monotonic()

@@ -36,6 +36,7 @@ HELP = Phrase(
 - `/new` starts a new conversation
 - `/stop` ends the answer under way
 - `/undo` takes back the last turn, and `/retry` answers it anew
+- `/good` and `/bad` rate my last answer
 - `/fork` goes on in a copy of this conversation
 - `/model` and `/agent` show the choices; add a name to switch
 - `/compact` summarises the older messages
@@ -47,6 +48,7 @@ HELP = Phrase(
 - `/new` 开始新对话
 - `/stop` 停止当前回答
 - `/undo` 撤销上一轮，`/retry` 重新回答上一轮
+- `/good` 和 `/bad` 评价上一个回答
 - `/fork` 复制当前对话并在副本中继续
 - `/model` 和 `/agent` 查看可选项，加上名称即可切换
 - `/compact` 把较早的消息压缩成摘要
@@ -61,6 +63,8 @@ NOT_YOURS = Phrase("Only the turn's sender or an admin can do that.", "只有这
 NOT_YOUR_QUESTION = Phrase("Only the one who asked can have it answered anew.", "只有提问者本人可以要求重新回答。")
 UNDONE = Phrase("The last turn is undone.", "已撤销上一轮。")
 NO_TURN = Phrase("This conversation has no turn to go back on.", "当前对话没有可撤销的内容。")
+RATED = Phrase("Thank you. Your rating is noted.", "谢谢，已记录你的评价。")
+NOTHING_TO_RATE = Phrase("You have had no answer here yet.", "这里还没有给你的回答可供评价。")
 STILL_RUNS = Phrase("An answer is under way. Wait for it, or send `/stop`.", "正在回答中。请稍候，或发送 `/stop`。")
 FORKED = Phrase(
     "You are now in a copy. The original stays as session `{id}`.", "已切换到副本。原对话保留为会话 `{id}`。"
@@ -100,6 +104,7 @@ PAIR_IN_PRIVATE = Phrase(
     "I do not know you yet. Write to me directly to get access.", "我还不认识你。请私聊我以申请使用。"
 )
 PAIRED = Phrase("You are in. Send your message again, or `/help`.", "已通过。请重新发送消息，或发送 `/help`。")
+MORE_WAITS = Phrase("More waits. Send `/more` to get it.", "还有后续内容，请发送 `/more` 获取。")
 TOO_FAST = Phrase(
     "You are sending more than {limit} messages a minute. I have not taken the latest; send them again shortly.",
     "你每分钟发送的消息超过了 {limit} 条。最近的消息未被接收，请稍后重发。",

@@ -2,14 +2,12 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 
 from hermes_gw.access.actions import Actions
 from hermes_gw.access.roles import REPLAY
-from hermes_gw.core.errors import NotFound
 from hermes_gw.core.identity import Identity
 from hermes_gw.core.ids import DAY
-from hermes_gw.core.journal import Entry
 from hermes_gw.core.tasks import end_all, within
 from hermes_gw.engine.context import Services
 from hermes_gw.engine.settings import AgentSettings
@@ -20,6 +18,7 @@ from hermes_gw.insight.alerts.settings import AlertSettings, ToChannel
 from hermes_gw.insight.anomalies import Anomaly, anomalies
 from hermes_gw.insight.audit import Audit
 from hermes_gw.insight.cost import Costs, Days
+from hermes_gw.insight.evolution.service import Evolution
 from hermes_gw.insight.export import Exporter
 from hermes_gw.insight.overview import Overview, overview
 from hermes_gw.insight.replay import Replay, ReplayedTurn
@@ -29,7 +28,8 @@ from hermes_gw.insight.traces import Trace, records_of, trace_of
 from hermes_gw.insight.turns import TurnFilter, TurnRow, Turns
 from hermes_gw.models.catalog import Catalog
 from hermes_gw.outbound.client import Client
-from hermes_gw.sessions import events as e
+from hermes_gw.sessions import editing
+from hermes_gw.tools.registry import Registry
 
 _LAST_EXPORT_SECONDS = 2
 
@@ -43,7 +43,8 @@ class Insight:
         catalog: Catalog,
         actions: Actions,
         client: Client,
-        agent: Callable[[str], AgentSettings | None],
+        registry: Registry,
+        agents: Callable[[], Mapping[str, AgentSettings]],
         probes: Probes,
         post: Callable[[ToChannel, Alert], Awaitable[None]],
     ) -> None:
@@ -55,7 +56,8 @@ class Insight:
         self.alerts = Alerts(journal, clock, client, services.log, probes, post)
         self._replay = Replay(journal, self.turns)
         self.exporter = Exporter(journal, clock, self.turns, self._replay, catalog, client, services.log)
-        self._reruns = Reruns(services, catalog, agent)
+        self._reruns = Reruns(services, catalog, lambda name: agents().get(name))
+        self.evolution = Evolution(services, catalog, registry, actions, agents)
         self._sessions = services.sessions
         self._actions = actions
         self._tasks: list[asyncio.Task[None]] = []
@@ -90,15 +92,7 @@ class Insight:
     async def rate(self, identity: Identity, trace_id: str, score: float) -> TurnRow:
         """Only a turn's own sender rates it."""
         row = self.turns.find(trace_id, identity.user)
-        session = await self._sessions.load(row.session_id)
-
-        def decide() -> list[Entry]:
-            turn = session.turns.get(row.turn_id)
-            if turn is None:
-                raise NotFound("There is no such trace.")
-            return [] if turn.score == score else [e.entry(e.Rated(row.turn_id, score))]
-
-        await self._sessions.change(session, decide)
+        await editing.rate(self._sessions, await self._sessions.load(row.session_id), row.turn_id, score)
         return self.turns.find(row.turn_id)
 
     async def _reading(self, identity: Identity, action: str, **details: object) -> None:

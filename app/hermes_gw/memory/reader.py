@@ -1,5 +1,6 @@
 """The child process that parses one document: bytes in, JSON out. It limits itself before it reads any of them."""
 
+import contextlib
 import json
 import logging
 import os
@@ -24,7 +25,8 @@ def main(kind: str, charset: str) -> None:
     ):
         hard = resource.getrlimit(limit)[1]
         resource.setrlimit(limit, (value if hard == resource.RLIM_INFINITY else min(value, hard),) * 2)
-    os.nice(10)
+    with contextlib.suppress(OSError):  # The service's unit forbids it.
+        os.nice(10)
     logging.disable()
     result: object
     try:

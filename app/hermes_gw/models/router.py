@@ -46,6 +46,9 @@ class Need(Struct, frozen=True):
     """These three describe the prompt. A model that suits them is preferred, but the prompt can be adapted to any."""
     intent: tuple[str, Tier] | None = None
     """The message's intent and the tier that it asks for. A hard request goes to the powerful tier all the same."""
+    preferred: Sequence[str] = ()
+    preferred_by: str = ""
+    """The first of those that is allowed and suits the prompt is chosen, for this reason."""
 
 
 class Route(Struct, frozen=True):
@@ -127,6 +130,9 @@ class Router:
             lambda model: model.endpoint.window > need.tokens,
         ):
             models = list(filter(suits, models)) or models
+        for name in need.preferred:
+            if (model := self.models.get(name)) in models and model is not None:
+                return self.route(model, need.preferred_by, need.among)
         if need.hint != AUTO or wanted == "powerful":
             closest = max(_capability(model, wanted) for model in models)
             models = [model for model in models if _capability(model, wanted) == closest]

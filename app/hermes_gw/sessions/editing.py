@@ -65,11 +65,21 @@ async def label(
     await sessions.change(session, decide)
 
 
-async def roll_back(sessions: Sessions, session: Session, version: int) -> None:
+async def roll_back(sessions: Sessions, session: Session, version: int, *first: Entry) -> None:
     def decide() -> list[Entry]:
         check_version(session, version)
         _check_at_rest(session)
-        return [e.entry(e.RolledBack(version))]
+        return [*first, e.entry(e.RolledBack(version))]
+
+    await sessions.change(session, decide)
+
+
+async def rate(sessions: Sessions, session: Session, turn_id: str, score: float) -> None:
+    def decide() -> list[Entry]:
+        turn = session.turns.get(turn_id)
+        if turn is None:
+            raise NotFound("There is no such trace.")
+        return [] if turn.score == score else [e.entry(e.Rated(turn_id, score))]
 
     await sessions.change(session, decide)
 

@@ -281,6 +281,12 @@ class FileChanges(Body, frozen=True):
     """None for one that was removed."""
 
 
+class Tuned(Struct, frozen=True, array_like=True, gc=False):
+    strategy: int
+    experiment: int = 0
+    treated: bool = False
+
+
 class Ended(Event, frozen=True, tag="ended"):
     """With `deliver`, this is also the answer's entry in the outbox."""
 
@@ -293,6 +299,7 @@ class Ended(Event, frozen=True, tag="ended"):
     retry_after: float | None = None
     deliver: ReplyAddress | None = None
     intent: Intent | None = None
+    tuned: Tuned | None = None
 
 
 class Ending(Body, frozen=True):
@@ -311,6 +318,12 @@ class Rated(Event, frozen=True, tag="rated"):
 
     turn: str
     score: float
+
+
+class Redone(Event, frozen=True, tag="redone"):
+    """Its sender took the turn back, or asked for another answer."""
+
+    turn: str
 
 
 class Compressed(Event, frozen=True, tag="compressed"):
@@ -374,6 +387,7 @@ SessionEvent = (
     | Ended
     | Delivered
     | Rated
+    | Redone
     | Compressed
     | RolledBack
     | Copied

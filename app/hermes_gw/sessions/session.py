@@ -233,7 +233,7 @@ class Session:
             case e.Rated():
                 if rated := self.turns.get(event.turn):
                     rated.score = event.score
-            case e.Delivered():
+            case e.Delivered() | e.Redone():
                 pass
             case _:
                 assert_never(event)

@@ -12,7 +12,9 @@ _STATUS = _CHANGE.format(", status = ?, status_at = ?, active_at = max(active_at
 _BEGUN = """INSERT OR REPLACE INTO turns (id, session, user, agent, channel, trace, first, last, at, tokens)
     VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?7, ?8, 0)"""
 _CALLED = "UPDATE turns SET last = ?1, tokens = tokens + ?2, cost = coalesce(cost + ?3, cost, ?3) WHERE id = ?4"
-_ENDED = "UPDATE turns SET last = ?, duration_ms = ? - at, outcome = ?, model = ?, intent = ? WHERE id = ?"
+_ENDED = """UPDATE turns SET last = ?, duration_ms = ? - at, outcome = ?, model = ?,
+    intent = ?, confidence = ?, source = ? WHERE id = ?"""
+_TUNED = "UPDATE turns SET strategy = ?, experiment = nullif(?, 0), treated = ? WHERE id = ?"
 # Durations are rounded up to two figures. A day then has a few hundred rows, which give its percentiles.
 _DURATION = """INSERT INTO durations SELECT ?1, (duration_ms + step - 1) / step * step, 1, ?2
     FROM (SELECT max(0, duration_ms) AS duration_ms,
@@ -35,7 +37,10 @@ def _sessions(record: Record[e.SessionEvent]) -> Iterator[Statement]:
             )
         case e.Ended():
             yield _ACTIVE, (version, size, at, id)
-            yield _ENDED, (version, at, event.outcome, event.model, event.intent and event.intent.name, event.turn)
+            found = (intent.name, intent.confidence, intent.source) if (intent := event.intent) else (None,) * 3
+            yield _ENDED, (version, at, event.outcome, event.model, *found, event.turn)
+            if tuned := event.tuned:
+                yield _TUNED, (tuned.strategy, tuned.experiment, tuned.treated, event.turn)
             yield _DURATION, (at // DAY, event.outcome == "failed", event.turn)
             if event.outcome != "answered":
                 yield "DELETE FROM approvals WHERE turn = ?", (event.turn,)
@@ -75,6 +80,9 @@ def _sessions(record: Record[e.SessionEvent]) -> Iterator[Statement]:
         case e.Rated():
             yield _PLAIN, (version, size, id)
             yield "UPDATE turns SET score = ? WHERE id = ?", (event.score, event.turn)
+        case e.Redone():
+            yield _PLAIN, (version, size, id)
+            yield "UPDATE turns SET redone = 1 WHERE id = ?", (event.turn,)
         case e.Delivered():
             yield _PLAIN, (version, size, id)
             yield "UPDATE turns SET last = ? WHERE id = ?", (version, event.turn)
@@ -100,7 +108,9 @@ SESSIONS = Projection(
         """CREATE TABLE turns (
             id TEXT PRIMARY KEY, session TEXT, user TEXT, agent TEXT, channel TEXT, trace TEXT, first INTEGER,
             last INTEGER, at INTEGER, duration_ms INTEGER, outcome TEXT, model TEXT, intent TEXT, tokens INTEGER,
-            cost REAL, score REAL, asked_approval INTEGER) WITHOUT ROWID""",
+            cost REAL, score REAL, asked_approval INTEGER, confidence REAL, source TEXT, redone INTEGER,
+            strategy INTEGER, experiment INTEGER, treated INTEGER) WITHOUT ROWID""",
+        "CREATE INDEX tried_turns ON turns (experiment) WHERE experiment IS NOT NULL",
         "CREATE INDEX open_turns ON turns (id) WHERE outcome IS NULL",
         "CREATE INDEX turns_by_user ON turns (user, id)",
         "CREATE INDEX turns_by_trace ON turns (trace) WHERE trace IS NOT NULL",

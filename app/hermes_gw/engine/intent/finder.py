@@ -4,7 +4,7 @@ An intent's name goes into events that outlive erasure, so it is always one that
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, ClassVar, Literal
 
 from msgspec import UNSET, Struct
@@ -17,6 +17,7 @@ from hermes_gw.engine.intent import asking, defaults
 from hermes_gw.engine.intent.classifier import Classifier, shipped, train
 from hermes_gw.engine.intent.defaults import UNKNOWN
 from hermes_gw.engine.intent.examples import Example, default_examples
+from hermes_gw.engine.intent.learned import Learned
 from hermes_gw.engine.intent.rules import Rules
 from hermes_gw.engine.intent.settings import Effects, IntentSettings, name_key
 from hermes_gw.models.request import Request
@@ -90,6 +91,7 @@ class Intents:
         self.own: Classifier | None = None
         """The site's own classifier, if it has trained one."""
         self.problem: str | None = None
+        self.learned = Learned(journal)
         self.configure(IntentSettings())
 
     async def load(self) -> None:
@@ -111,6 +113,7 @@ class Intents:
         self._known = _known(labels, settings)
         # A site that has trained labels of its own instead of ours gets no rule for ours.
         ours = [rule for rule in defaults.rules() if settings.default_rules and rule.intent in self._known]
+        self.names = {key: intent.name for key, intent in self._known.items()}
         self.rules = Rules([*settings.rules, *ours])
         self.has_plans = any(intent.effects.plan for intent in self._known.values())
         self.has_tiers = any(intent.effects.tier for intent in self._known.values())
@@ -127,14 +130,17 @@ class Intents:
     def effects(self) -> dict[str, Effects]:
         return {intent.name: intent.effects for intent in self._known.values()}
 
-    def guess(self, text: str, last: str | None) -> Guess:
-        """Levels 1 and 2. A rule that is not sure enough leaves the message to the classifier."""
+    def guess(self, text: str, last: str | None, examples: Mapping[str, str] | None = None) -> Guess:
+        """Levels 1 and 2. A rule that is not sure enough leaves it to the classifier. `examples` are a strategy's."""
         match = self.rules.match(text)
         ruled = self._known[name_key(match.rule.intent)] if match else None
         if match and ruled and match.rule.confidence > RULE_ABOVE:
             return ruled.guess(match.rule.confidence, "rule", RULE_ABOVE, parameters=match.parameters)
         label, confidence = self.classifier.classify(text)
-        intent = self._known[name_key(label or UNKNOWN)]
+        learned = examples and self.learned.classifier(examples, self.names.values())
+        if learned and confidence <= CLASSIFIER_ABOVE < (second := learned.classify(text))[1]:
+            label, confidence = second
+        intent = self._known.get(name_key(label or UNKNOWN)) or self._known[UNKNOWN]
         if intent.name == last:
             confidence = _SAME_AS_LAST * confidence / (_SAME_AS_LAST * confidence + 1 - confidence)
         parameters = match.parameters if match and ruled is intent else {}

@@ -17,6 +17,7 @@ from hermes_gw.core.journal import Entry, Journal, append_next
 from hermes_gw.core.tasks import end_all, within
 from hermes_gw.gateway.channels.events import STATE, Kept
 from hermes_gw.gateway.channels.health import Health, State
+from hermes_gw.gateway.channels.tickets import Tickets
 from hermes_gw.telemetry.log import Log
 
 T = TypeVar("T")
@@ -59,6 +60,8 @@ class Channel:
         self._reported: State = "degraded"
         self.adopt(settings)
         self.adapter = settings.adapter(self)
+        life = self.adapter.capabilities.one_reply_within
+        self.tickets = Tickets(life) if life else None
 
     def adopt(self, settings: ChannelSettings) -> None:
         self.settings = settings
@@ -122,30 +125,35 @@ class Channel:
             self._log.write("info" if state == "healthy" else "warning", "channel_health", fields)
 
     def start(self, *, listening: bool) -> None:
-        self._tasks = [asyncio.create_task(self._check())]
+        self._tasks = [asyncio.create_task(self._keep_checking())]
         if listening and isinstance(self.adapter, Listens):
             self._tasks.append(asyncio.create_task(self._listen(self.adapter)))
 
     async def stop(self) -> None:
         await end_all(self._tasks)
 
-    async def _check(self) -> NoReturn:
+    async def check(self) -> float:
+        """Once, and note what came of it. Returns the seconds until the next is due."""
         health = self.health
+        began, wait = time.monotonic(), self.settings.check_every or self.adapter.capabilities.check_every
+        try:
+            await self.ask(self.adapter.check(), _CHECK_SECONDS)
+            health.check_passed(time.monotonic() - began)
+            self._passed.set()
+        except Throttled as error:
+            wait = error.seconds or _LONGEST_WAIT
+        except ChannelError as error:
+            refused = isinstance(error, BadCredentials)
+            health.check_failed(str(error), for_good=refused)
+            # Platforms block a client that keeps trying a bad token.
+            wait = self.settings.check_every or (_REFUSED_WAIT if refused else backoff(health.failed_checks))
+        self.report()
+        return wait
+
+    async def _keep_checking(self) -> NoReturn:
         while True:
             self._doubted.clear()
-            began, wait = time.monotonic(), self.settings.check_every or self.adapter.capabilities.check_every
-            try:
-                await self.ask(self.adapter.check(), _CHECK_SECONDS)
-                health.check_passed(time.monotonic() - began)
-                self._passed.set()
-            except Throttled as error:
-                wait = error.seconds or _LONGEST_WAIT
-            except ChannelError as error:
-                refused = isinstance(error, BadCredentials)
-                health.check_failed(str(error), for_good=refused)
-                # Platforms block a client that keeps trying a bad token.
-                wait = self.settings.check_every or (_REFUSED_WAIT if refused else backoff(health.failed_checks))
-            self.report()
+            wait = await self.check()
             with contextlib.suppress(TimeoutError):
                 await within(self._doubted.wait(), wait)
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from hermes_gw.access.accounts import Accounts
 from hermes_gw.channels.contract import Post, Upload
-from hermes_gw.channels.errors import BadMarkup, ChannelError, Throttled, Uncertain, Undeliverable
+from hermes_gw.channels.errors import BadMarkup, ChannelError, Spent, Throttled, Uncertain, Undeliverable
 from hermes_gw.channels.markup import literal
 from hermes_gw.core.delivery import ReplyAddress
 from hermes_gw.core.errors import GatewayError
@@ -151,7 +151,9 @@ class Courier:
                 await asyncio.sleep(_DOWN_SECONDS)
             elif made is None:
                 made = await self._pieces(job, channel)
-            elif await self._send(job, channel, made[place], place):
+            elif channel.tickets and not channel.tickets.pick(job.to):
+                await asyncio.sleep(_DOWN_SECONDS)
+            elif await self._send(job, channel, made[place], place, last=place == len(made) - 1):
                 place += 1
         await post.add(Entry(c.Closed()))
 
@@ -194,7 +196,7 @@ class Courier:
         self._services.metrics.channel_event(channel.name, settings.when_down)
         return True
 
-    async def _send(self, job: _Job, channel: Channel, piece: letters.Piece, place: int) -> bool:
+    async def _send(self, job: _Job, channel: Channel, piece: letters.Piece, place: int, *, last: bool) -> bool:
         """One attempt, with the wait that follows a failure. True if the part is done with."""
         post, health, metrics = job.post, channel.health, self._services.metrics
         if place == post.part and post.unknown >= MAX_UNKNOWN:
@@ -207,7 +209,12 @@ class Courier:
         await post.add(Entry(c.Trying(place)))
         began = time.monotonic()
         try:
-            await _hand_over(channel, job.to, message)
+            await (
+                _reply_once(channel, job, message, last) if channel.tickets else _hand_over(channel, job.to, message)
+            )
+        except Spent:
+            await post.add(Entry(c.Failed("throttled")))
+            return False
         except Throttled as error:
             await post.add(Entry(c.Failed("throttled")))
             metrics.channel_event(channel.name, "throttled")
@@ -257,6 +264,22 @@ async def _uploads(piece: letters.Piece) -> tuple[Upload, ...]:
         )
     except OSError as error:
         raise _GivenUp(f"one of its files cannot be read: {error.strerror}") from error
+
+
+async def _reply_once(channel: Channel, job: _Job, message: Post, last: bool) -> None:
+    tickets, to = channel.tickets, job.to
+    if tickets is None or (ticket := tickets.pick(to)) is None:
+        raise Spent("no message is left to reply to")
+    if tickets.leaves_waiting(to, ticket, more_parts=not last):
+        language = job.turn.accepted.language if job.turn else p.language_of(message.plain)
+        [note] = await letters.parts_of(p.MORE_WAITS.say(language), channel.adapter.capabilities.format)
+        message = replace(message, text=f"{message.text}\n\n{note.text}", plain=f"{message.plain}\n\n{note.plain}")
+    try:
+        await _hand_over(channel, replace(to, context=ticket), message)
+    except Spent:
+        tickets.use(to, ticket)
+        raise
+    tickets.use(to, ticket)
 
 
 async def _hand_over(channel: Channel, to: ReplyAddress, message: Post) -> None:

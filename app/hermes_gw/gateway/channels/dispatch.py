@@ -24,6 +24,7 @@ from hermes_gw.gateway.channels.backlog import Taken
 from hermes_gw.gateway.channels.channel import Channel
 from hermes_gw.gateway.channels.events import Letter
 from hermes_gw.gateway.channels.posts import Posts
+from hermes_gw.gateway.channels.tickets import MORE
 from hermes_gw.gateway.claims import CONVERSATION, Claimed, Claims, fingerprint
 from hermes_gw.gateway.commands import IN_ORDER, Said
 from hermes_gw.gateway.inbound import Idempotency, Inbound
@@ -52,6 +53,10 @@ class Dispatcher:
         to, user = message.address, ""
         if self._posts.exists(id):
             return
+        if channel.tickets:
+            channel.tickets.offer(to, spare=(spare := message.text.strip().lower() in MORE))
+            if spare:
+                return
         try:
             identity = self._gateway.identifier.of_account(channel.name, message.sender)
             user = identity.user
@@ -96,6 +101,9 @@ class Dispatcher:
             done = await gateway.commands.run(command, inbound)
             if done.session is not None and done.session is not session:
                 await self._claims.claim(stream, self._claims.current(stream), Claimed(done.session.id))
+            if channel.tickets and isinstance(done, Said) and done.resumes:  # The turn needs this message's one reply.
+                channel.tickets.offer(to, spare=True)
+                return None
             return done.text if isinstance(done, Said) else None
         if session is None:
             session, agent = gateway.sessions.blank(channel.name), gateway.agents.find(channel.settings.agent).name
@@ -105,6 +113,7 @@ class Dispatcher:
         if not parts:
             return "\n\n".join(complaints) or p.EMPTY.say(message.language)
         if complaints:
+            complaints += [p.MORE_WAITS.say(message.language)] if channel.tickets else []
             await self._posts.queue(fingerprint(id, "files"), to, identity.user, Letter("\n\n".join(complaints)))
         asked = Message("user", (*_context(message, identity), *parts))
         options = self._seeing(session) if any(isinstance(part, Image) for part in parts) else NO_OPTIONS

@@ -16,6 +16,7 @@ from hermes_gw.engine.approvals import Approval
 from hermes_gw.engine.results import answer_of, result_of
 from hermes_gw.gateway import phrases as p
 from hermes_gw.gateway.channels.events import Letter
+from hermes_gw.gateway.channels.tickets import packed
 from hermes_gw.gateway.claims import fingerprint
 from hermes_gw.gateway.lanes import STOPPED
 from hermes_gw.sessions.session import Session, Turn
@@ -102,6 +103,8 @@ async def pieces(
         return [Post("", part.text, part.plain) for text in documents for part in await parts_of(text, can.format)]
 
     posts = await rendered("\n\n".join(filter(None, (letter.text, letter.question))), *texts)
+    if can.one_reply_within:
+        posts = packed(posts, can.format)
     if letter.choices and can.buttons:
         if len(posts) > 1 or len(posts[0].text) > _WITH_BUTTONS:
             posts = await rendered(letter.text, letter.question)

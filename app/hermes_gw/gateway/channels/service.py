@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from hermes_gw.access.accounts import Account, Door
 from hermes_gw.access.pairing import Pairings
-from hermes_gw.channels.contract import Drafts, Receives, Types, WebReply, WebRequest
+from hermes_gw.channels.contract import Drafts, Incoming, Receives, Types, WebReply, WebRequest
 from hermes_gw.channels.errors import ChannelError, Forged, Malformed
 from hermes_gw.channels.http import Http
 from hermes_gw.channels.settings import ChannelSettings
-from hermes_gw.core.errors import BadInput, NotFound, Unauthorized, Unavailable
-from hermes_gw.core.ids import moment
+from hermes_gw.core.errors import BadInput, NotFound, StorageError, Unauthorized, Unavailable
+from hermes_gw.core.ids import HOUR, moment
 from hermes_gw.core.journal import Record
 from hermes_gw.core.tasks import end_all, spawn
 from hermes_gw.engine.approvals import Approval
@@ -39,6 +39,11 @@ if TYPE_CHECKING:
     from hermes_gw.gateway.gateway import Gateway
 
 _WEBHOOK_SECONDS = 30
+_ROOM_SECONDS = 1
+_NO_ROOM = p.Phrase(
+    "The gateway is short of storage. Your message is kept, and will be answered when there is room.",
+    "网关存储空间不足。你的消息已保存，空间恢复后会得到回答。",
+)
 
 
 class ChannelStatus(Struct, frozen=True):
@@ -67,7 +72,7 @@ class Channels:
         self.pairings = Pairings(gateway.journal, gateway.sessions.clock)
         self.courier = Courier(gateway.services, self.all, self.accounts, gateway.toolbox.files.disk)
         self.posts = self.courier.posts
-        self.backlog = Backlog(gateway.services, self.all, Dispatcher(gateway, self.posts).handle)
+        self.backlog = Backlog(gateway.services, self.all, Dispatcher(gateway, self.posts).handle, self._wait_for_room)
         self._inbox = Inbox(gateway.services, self.accounts, self.pairings, self.posts, self.backlog)
         self._gateway = gateway
         self._http = Http(client, gateway.log.redact.learn_token)
@@ -121,6 +126,19 @@ class Channels:
                 await self.backlog.resume()
                 for chat in await self.posts.chats_waiting():
                     self.courier.wake(chat)
+
+    async def _wait_for_room(self, message: Incoming) -> None:
+        """The message stays in the inbox meanwhile. Its chat is told, at most once an hour."""
+        to, told = message.address, False
+        while True:
+            try:
+                return self._gateway.admission.check_room()
+            except StorageError:
+                if not told:
+                    id = fingerprint(to.channel, to.chat, f"no room {self._gateway.sessions.clock() // HOUR}")
+                    await self._inbox.tell(id, message, _NO_ROOM.say(message.language))
+                    told = True
+            await asyncio.sleep(_ROOM_SECONDS)
 
     def changed_elsewhere(self, records: Sequence[Record[Any]]) -> None:
         for record in records:
@@ -190,7 +208,8 @@ class Channels:
         account = await self.accounts.link(self.find(pairing.channel).name, pairing.sender, user, role)
         await self.accounts.note_direct_chat(pairing.sender, details.address)
         letter = Letter(p.PAIRED.say(details.language))
-        await self.posts.queue(fingerprint(pairing.code, "paired"), details.address, account.user, letter)
+        if not self.find(pairing.channel).tickets:  # It would take the reply to their first question.
+            await self.posts.queue(fingerprint(pairing.code, "paired"), details.address, account.user, letter)
         await self.pairings.close(pairing.code)
         return account
 

@@ -9,6 +9,7 @@ from hermes_gw.access import events as users
 from hermes_gw.core.journal import Record
 from hermes_gw.core.tasks import end_all, spawn
 from hermes_gw.engine.intent import finder
+from hermes_gw.engine.strategy import events as strategies
 from hermes_gw.gateway.channels import events as c
 from hermes_gw.gateway.elsewhere.turns import SharedTurns
 from hermes_gw.gateway.schedules import jobs
@@ -47,6 +48,8 @@ class News:
                 gateway.channels.changed_elsewhere(records)
             case jobs.PREFIX:
                 gateway.schedules.changed_elsewhere()
+            case strategies.PREFIX:
+                self._later(gateway.strategies.load)
             case _ if stream == tools.STREAM:
                 self._later(gateway.toolbox.registry.refresh)
             case _ if stream == finder.STREAM:
@@ -75,4 +78,5 @@ async def read_anew(gateway: "Gateway") -> None:
     gateway.users.changes += 1
     await gateway.toolbox.registry.refresh()
     await gateway.intents.load()
+    await gateway.strategies.load(anew=True)
     await gateway.keeper.read_anew()

@@ -1,0 +1,146 @@
+"""The strategy's stream, folded: every version, every experiment, and which of them tune a given turn."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from hashlib import blake2b
+from typing import Any, assert_never
+
+import msgspec
+from msgspec import Struct
+
+from hermes_gw.core.errors import VersionConflict
+from hermes_gw.core.ids import Clock
+from hermes_gw.core.journal import Entry, Journal, Record
+from hermes_gw.engine.strategy import events as e
+from hermes_gw.engine.strategy.shape import NO_STRATEGY, Strategy
+from hermes_gw.sessions.events import Tuned
+
+
+class Version(Struct, frozen=True):
+    number: int
+    strategy: Strategy
+    at: int = 0
+    by: str = ""
+    note: str = ""
+
+
+class Tuning:
+    """A strategy as turns use it."""
+
+    def __init__(self, strategy: Strategy, tuned: Tuned) -> None:
+        self.strategy = strategy
+        self.tuned = tuned if tuned.strategy or tuned.experiment else None
+        self.priorities = tuple(strategy.tool_priorities.items())
+        self.routes = bool(strategy.model_preferences or strategy.routing_rules)
+        self.by_intent = bool(strategy.model_preferences) or any(rule.intent for rule in strategy.routing_rules)
+        self.name = f"experiment {tuned.experiment}" if tuned.treated else f"strategy {tuned.strategy}"
+
+
+class Experiment(Struct, eq=False):
+    number: int
+    at: int
+    plan: e.Began
+    changes: Strategy
+    note: str
+    intent: str | None
+    """The one whose turns it is about, or None for all."""
+    finished: Record[e.Finished] | None = None
+    kept_as: int | None = None
+
+    def treats(self, user: str, session_id: str) -> bool:
+        """Each experiment draws anew, so that the same people are not always the ones tried on."""
+        unit = f"{self.number}/{user if self.plan.unit == 'user' else session_id}"
+        return int.from_bytes(blake2b(unit.encode(), digest_size=4).digest()) < self.plan.share * 2**32
+
+
+def entry(event: e.Adopted | e.Began, strategy: Strategy, note: str) -> Entry:
+    return Entry(event, msgspec.json.encode(e.Content(strategy, note)))
+
+
+class Strategies:
+    def __init__(self, journal: Journal, clock: Clock) -> None:
+        self.versions = [Version(0, NO_STRATEGY)]
+        self.experiments: list[Experiment] = []
+        self.declined: dict[str, int] = {}
+        """By subject, when."""
+        self._journal = journal
+        self._clock = clock
+        self._read = 0
+        self._lock = asyncio.Lock()
+        self._prepare()
+
+    @property
+    def current(self) -> Version:
+        return self.versions[-1]
+
+    @property
+    def running(self) -> list[Experiment]:
+        return [experiment for experiment in self.experiments if experiment.finished is None]
+
+    def tuning(self, user: str, session_id: str, intent: str | None = None) -> Tuning:
+        """Experiments on one intent count once that is given. No turn is in two, since those on all turns run alone."""
+        if self._arms and (found := self._arms.get(None) or self._arms.get(intent)):
+            experiment, control, treatment = found
+            if self._clock() < experiment.plan.ends:
+                return treatment if experiment.treats(user, session_id) else control
+        return self.plain
+
+    async def load(self, *, anew: bool = False) -> None:
+        """`anew` after the journal was replaced by another."""
+        records = await self._journal.read(e.STREAM, 0 if anew else self._read)
+        if anew:
+            self.versions, self.experiments, self.declined, self._read = self.versions[:1], [], {}, 0
+        for record in records:
+            if record.version > self._read:  # Another load may have passed this one.
+                self._apply(record)
+        self._prepare()
+
+    async def change(self, decide: Callable[[], Sequence[Entry]]) -> None:
+        """`decide` sees the latest state, and may raise."""
+        async with self._lock:
+            while True:
+                await self.load()
+                if not (entries := decide()):
+                    return
+                try:
+                    with suppress(VersionConflict):
+                        await self._journal.append(e.STREAM, self._read, entries)
+                        return
+                finally:
+                    await self.load()
+
+    def _apply(self, record: Record[Any]) -> None:
+        event: e.StrategyEvent = record.event
+        match event:
+            case e.Adopted() | e.Began():
+                content = msgspec.json.decode(record.body or b"", type=e.Content)
+                strategy, note = content.strategy, content.note
+                if isinstance(event, e.Began):
+                    number = len(self.experiments) + 1
+                    self.experiments.append(Experiment(number, record.at, event, strategy, note, strategy.only_intent))
+                else:
+                    self.versions.append(Version(len(self.versions), strategy, record.at, event.by, note))
+                    if event.experiment:
+                        self.experiments[event.experiment - 1].kept_as = self.current.number
+            case e.Finished():
+                self.experiments[event.experiment - 1].finished = record
+            case e.Declined():
+                self.declined[event.subject] = record.at
+            case _:
+                assert_never(event)
+        self._read = record.version
+
+    def _prepare(self) -> None:
+        number, strategy = self.current.number, self.current.strategy
+        self.plain = Tuning(strategy, Tuned(number))
+        self._arms = {
+            one.intent: (
+                one,
+                Tuning(strategy, Tuned(number, one.number)),
+                Tuning(strategy.with_changes(one.changes), Tuned(number, one.number, True)),
+            )
+            for one in self.running
+        }
+        self.by_intent = self.plain.by_intent or any(arm.by_intent for _, _, arm in self._arms.values())
+        """Whether anyone's model can depend on the intent."""

@@ -1,0 +1,121 @@
+"""What a strategy can say. It only ever chooses among, or lowers, what the configuration allows.
+
+It is stored: a field may be added with a default, and none may change its meaning.
+"""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+from msgspec.structs import asdict, replace
+
+from hermes_gw.core.units import Name, Share
+from hermes_gw.engine.settings import AgentSettings, TurnSettings
+
+MAX_EXAMPLES = 2000
+_FEW = Meta(max_length=1000)
+_Whole = Annotated[int, Meta(ge=1, le=1_000_000_000)]
+
+
+class Part(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Message(Struct, frozen=True):
+    """What routing rules see of one."""
+
+    intent: str
+    agent: str
+    channel: str
+    tokens: int
+    complexity: float
+
+
+class RoutingRule(Part, frozen=True, omit_defaults=True):
+    """It matches if all that it names does."""
+
+    model: Name
+    intent: Name | None = None
+    agent: Name | None = None
+    channel: Name | None = None
+    min_tokens: _Whole | None = None
+    max_tokens: _Whole | None = None
+    min_complexity: Share = 0
+    max_complexity: Share = 1
+
+    def matches(self, message: Message) -> bool:
+        return (
+            self.intent in (None, message.intent)
+            and self.agent in (None, message.agent)
+            and self.channel in (None, message.channel)
+            and (self.min_tokens or 0) <= message.tokens <= (self.max_tokens or message.tokens)
+            and self.min_complexity <= message.complexity <= self.max_complexity
+        )
+
+
+class Overrides(Part, frozen=True, omit_defaults=True):
+    temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
+    top_p: Share | None = None
+    max_steps: _Whole | None = None
+    max_result_tokens: Annotated[int, Meta(ge=100, le=1_000_000_000)] | None = None
+
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+    def on(self, agent: AgentSettings, limits: TurnSettings) -> tuple[AgentSettings, TurnSettings]:
+        sampling, lowered = self.given(), {}
+        for name in sampling.keys() & TurnSettings.__struct_fields__:
+            lowered[name] = min(sampling.pop(name), getattr(limits, name))
+        return replace(agent, parameters=agent.parameters | sampling), replace(limits, **lowered)
+
+
+NO_OVERRIDES = Overrides()
+
+
+class Strategy(Part, frozen=True):
+    model_preferences: Annotated[dict[Name, Name], _FEW] = {}
+    routing_rules: Annotated[tuple[RoutingRule, ...], Meta(max_length=200)] = ()
+    tool_priorities: Annotated[dict[Name, Annotated[int, Meta(ge=-100, le=100)]], _FEW] = {}
+    tool_timeouts: Annotated[dict[Name, Annotated[float, Meta(ge=0.1, le=86400)]], _FEW] = {}
+    """In seconds."""
+    parameters: Overrides = NO_OVERRIDES
+    examples: Annotated[dict[Name, Name], Meta(max_length=MAX_EXAMPLES)] = {}
+    """By a turn's id, the intent of its message. It holds no text, so what is erased is no example any more."""
+
+    def with_changes(self, changes: "Strategy") -> "Strategy":
+        return Strategy(
+            self.model_preferences | changes.model_preferences,
+            tuple(dict.fromkeys(changes.routing_rules + self.routing_rules)),
+            self.tool_priorities | changes.tool_priorities,
+            self.tool_timeouts | changes.tool_timeouts,
+            replace(self.parameters, **changes.parameters.given()),
+            changes.examples or self.examples,
+        )
+
+    @property
+    def only_intent(self) -> str | None:
+        """If all that it says is which model serves one intent: that intent."""
+        intents = {*self.model_preferences, *(rule.intent for rule in self.routing_rules)}
+        only_routes = replace(self, model_preferences={}, routing_rules=()) == NO_STRATEGY
+        return intents.pop() if only_routes and len(intents) == 1 else None
+
+    def models_for(self, message: Message) -> list[str]:
+        """The best first."""
+        preferred = self.model_preferences.get(message.intent)
+        return [rule.model for rule in self.routing_rules if rule.matches(message)] + ([preferred] if preferred else [])
+
+    def in_words(self) -> list[str]:
+        def when(rule: RoutingRule) -> str:
+            usual = asdict(RoutingRule(rule.model))
+            return ", ".join(f"{k} {v}" for k, v in asdict(rule).items() if v != usual[k]) or "every message"
+
+        return [
+            *(f"{rule.model} for {when(rule)}" for rule in self.routing_rules),
+            *(f"{model} for {intent}" for intent, model in self.model_preferences.items()),
+            *(f"priority {priority} for {tool}" for tool, priority in self.tool_priorities.items()),
+            *(f"at most {seconds:g} s for {tool}" for tool, seconds in self.tool_timeouts.items()),
+            *(f"{name} {value}" for name, value in self.parameters.given().items()),
+            *([f"{len(self.examples):,} examples for the classifier"] if self.examples else []),
+        ]
+
+
+NO_STRATEGY = Strategy()

@@ -1,0 +1,1 @@
+"""Experiments on the strategy, and the optimiser that proposes changes to it."""

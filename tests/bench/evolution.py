@@ -1,0 +1,47 @@
+"""A simulation of automatic evolution: python -m tests.bench.evolution [SEED [TURNS]]"""
+
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import uvloop
+
+from tests.bench.rig import print_table
+from tests.harness import Site, new_http
+from tests.insight.evolution.null import experiment
+from tests.insight.evolution.simulation import PRICES, QUALITY, scripted_models, simulate
+
+
+async def main(seed=1, turns=100_000):
+    with tempfile.TemporaryDirectory() as folder:
+        async with scripted_models() as sections, new_http() as http:
+            site = Site(Path(folder), http)
+            site.write(sections)
+            await site.start()
+            try:
+                tally = await simulate(site, turns=turns, a_day=1000, users=500, rated=0.1, seed=seed)
+                preferred = (await site.admin.get("/api/admin/strategy")).ok["model_preferences"]
+                tried = (await site.admin.get("/api/admin/experiments")).ok["items"]
+            finally:
+                await site.stop()
+    rows = [(one["id"], one["summary"], one["verdict"] or "running", one["reason"]) for one in reversed(tried)]
+    print_table("Experiments", ("", "treatment", "verdict", "reason"), rows)
+    rows = [
+        (intent, *(f"{tally.served[intent][name]:,} ({good[name]})" for name in PRICES), preferred[intent])
+        for intent, (_, good) in QUALITY.items()
+    ]
+    print_table("Turns by model (and its true quality)", ("intent", *PRICES, "at the end"), rows)
+    verdicts = Counter(experiment(number)[0] for number in range(1000))
+    winners = 1 - verdicts["no conclusion"] / 1000
+    rows = [
+        ("cost saved", f"{tally.saved:.1%}", "at least 40%"),
+        ("quality lost", f"{tally.lost:.1%}", "under 3%"),
+        ("a winner between equal models", f"{winners:.1%}", "at most 5%"),
+    ]
+    print_table(f"Over all {tally.turns:,} turns, {tally.ratings:,} of them rated", ("", "measured", "target"), rows)
+    return tally.saved >= 0.4 and tally.lost < 0.03 and winners <= 0.05 and preferred["code_execution"] == "large"
+
+
+if __name__ == "__main__":
+    sys.exit(not uvloop.run(main(*map(int, sys.argv[1:]))))
