@@ -6,18 +6,36 @@ PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11; do \
 	$$name $(NEW_ENOUGH) 2>/dev/null && echo $$name && exit; done; echo python3)
 
 BIN := .venv/bin
-CLEAN := build/binary-venv
 INSTALL := -m pip install --quiet --disable-pip-version-check --constraint packaging/constraints.txt
 PROJECT := pyproject.toml packaging/constraints.txt
 NATIVE := setup.py $(shell find native -type f -not -name '*.pyc')
-SOURCES := $(shell find app/hermes_gw packaging -type f -not -name '*.pyc' -not -name '*.so' -not -name '*.table')
+SOURCES := $(shell find app/hermes_gw packaging systemd -type f -not -name '*.pyc' -not -name '*.so' -not -name '*.table')
 # Most tests wait for sockets or children for a part of their time, so one more than the cores keeps them all busy.
 JOBS ?= $(shell n=$$(nproc); echo $$((n < 8 ? n + 1 : 8)))
 BENCHMARKS ?= tokens turn export pages compression long_session run_code plan intent memory cluster failover
 # The cluster's engine, which the executable then carries. Empty for none.
 NATS_SERVER ?= $(wildcard build/nats/nats-server)
 
-.PHONY: run setup local test binary e2e bench constraints always
+# With `release` among the goals, the executable is built with conda-forge's Python and compiler, for an old glibc.
+GLIBC := 2.28
+CONDA := $(CURDIR)/build/release-tools
+CONDA_CPU := $(patsubst x86_64,64,$(shell uname -m))
+COMMA := ,
+ifeq ($(filter release,$(MAKECMDGOALS)),)
+CLEAN := build/binary-venv
+BUILD := CC='$(CC)'
+else
+CLEAN := build/release-venv
+RELEASE_CC := $(CONDA)/bin/$(shell uname -m)-conda-linux-gnu-gcc
+BUILD := CC='$(RELEASE_CC)' LDSHARED='$(RELEASE_CC) -shared'
+# The wheels' C++ library must be conda-forge's too.
+LIBRARIES := LD_LIBRARY_PATH='$(CONDA)/lib'
+ifeq ($(NATS_SERVER),)
+$(error A release carries the cluster's engine. Run `sh tests/cluster/install_engine.sh`, or name one in NATS_SERVER)
+endif
+endif
+
+.PHONY: run setup local test binary release e2e bench constraints always
 .DELETE_ON_ERROR:
 # Two pips must not write to one environment at once.
 .NOTPARALLEL:
@@ -38,6 +56,10 @@ test: .venv/.extra-dev setup
 
 binary: dist/hermes-gw
 
+release: dist/hermes-gw
+	$(CLEAN)/bin/python packaging/release.py --glibc $(GLIBC) --engine '$(NATS_SERVER)' \
+		--origins build/pyinstaller/hermes-gw/origins.json $<
+
 e2e: .venv/.extra-dev local setup binary
 	$(BIN)/pytest tests/e2e $(ARGS)
 
@@ -53,7 +75,7 @@ constraints:
 	mv build/constraints.txt packaging/constraints.txt
 
 # An environment without pip is one whose creation failed, and is made again.
-.venv/bin/pip $(CLEAN)/bin/pip:
+.venv/bin/pip build/binary-venv/bin/pip:
 	@$(PYTHON) $(NEW_ENOUGH) 2>/dev/null || { \
 		echo "Hermes Gateway needs Python 3.11 or newer; $(PYTHON) is $$($(PYTHON) -V 2>/dev/null || echo missing)." \
 			"Name another with: make PYTHON=/path/to/python3.11" >&2; exit 1; }
@@ -72,21 +94,39 @@ constraints:
 	$(BIN)/python $(INSTALL) --editable '.[$*]'
 	@touch $@ .venv/.installed
 
-# PyInstaller bundles whatever optional import it can find, so it runs where only the gateway's dependencies are.
-$(CLEAN)/.fresh: $(PROJECT)
-	rm -rf $(CLEAN)
-	@$(MAKE) --no-print-directory $(CLEAN)/bin/pip
+$(CONDA)/.made:
+	@command -v micromamba >/dev/null || { echo "A release needs micromamba, for conda-forge's Python." >&2; exit 1; }
+	rm -rf $(CONDA)
+	micromamba create --yes --quiet --prefix $(CONDA) --override-channels --channel conda-forge \
+		python=3.11 'libsqlite>=3.51.3' libstdcxx gcc_impl_linux-$(CONDA_CPU)=14 sysroot_linux-$(CONDA_CPU)=$(GLIBC)
 	@touch $@
 
-# It changes only when another engine is chosen, whatever the age of that file.
-build/engine.sum: always
+# pip asks the module _manylinux which wheels fit.
+build/release-venv/bin/pip: | $(CONDA)/.made
+	$(CONDA)/bin/python -m venv build/release-venv
+	echo 'def manylinux_compatible(major, minor, cpu): return (major, minor) <= ($(subst .,$(COMMA) ,$(GLIBC)))' \
+		> build/release-venv/lib/python3.11/site-packages/_manylinux.py
+
+# PyInstaller bundles whatever optional import it can find, so it runs where only the gateway's dependencies are. Its
+# bootloader is compiled here, with zlib inside it and with native/bootloader/ in place of three calls.
+$(CLEAN)/.fresh: $(PROJECT) $(wildcard native/bootloader/*) $(if $(RELEASE_CC),$(CONDA)/.made)
+	rm -rf $(CLEAN)
+	@$(MAKE) --no-print-directory $(CLEAN)/bin/pip
+	$(or $(RELEASE_CC),$(CC)) -std=c11 -O2 -Wall -Wextra -fPIC -r -nostdlib native/bootloader/*.c -o $(CLEAN)/ours.o
+	$(BUILD) LDFLAGS='$(CURDIR)/$(CLEAN)/ours.o -Wl,--wrap=mkdtemp,--wrap=fork,--wrap=waitpid' \
+		PYINSTALLER_COMPILE_BOOTLOADER=1 PYI_STATIC_ZLIB=1 \
+		$(CLEAN)/bin/python $(INSTALL) --no-cache-dir --no-binary pyinstaller pyinstaller
+	@touch $@
+
+# It changes only with the kind of build or the engine, whatever the age of that file.
+build/choices: always
 	@mkdir -p build
-	@$(if $(NATS_SERVER),sha256sum < '$(NATS_SERVER)',echo none) > $@.new
+	@{ echo $(CLEAN); $(if $(NATS_SERVER),sha256sum < '$(NATS_SERVER)',echo none); } > $@.new
 	@cmp -s $@.new $@ && rm $@.new || mv $@.new $@
 
-# setuptools would carry a deleted module over from its earlier build.
-dist/hermes-gw: $(PROJECT) $(NATIVE) $(SOURCES) $(CLEAN)/.fresh build/engine.sum
-	rm -rf build/lib.*
-	$(CLEAN)/bin/python $(INSTALL) '.[binary]'
-	NATS_SERVER='$(NATS_SERVER)' \
+# setuptools would carry a deleted module, or another compiler's work, over from its earlier build.
+dist/hermes-gw: $(PROJECT) $(NATIVE) $(SOURCES) $(CLEAN)/.fresh build/choices
+	rm -rf build/lib.* build/temp.* dist/SHA256SUMS dist/hermes-gw.cdx.json dist/THIRD-PARTY-LICENSES.txt
+	$(BUILD) $(CLEAN)/bin/python $(INSTALL) .
+	NATS_SERVER='$(NATS_SERVER)' $(LIBRARIES) \
 		$(CLEAN)/bin/pyinstaller --noconfirm --clean --log-level WARN --workpath build/pyinstaller packaging/hermes-gw.spec

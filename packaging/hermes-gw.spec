@@ -1,14 +1,22 @@
 # PyInstaller's recipe for dist/hermes-gw. `make binary` runs it in an environment that holds no optional package.
 
+import json
 import os
 import runpy
 import shutil
+import subprocess
+import sys
 from importlib.metadata import distribution
 from pathlib import Path
 
 from PyInstaller.utils.hooks import collect_data_files, collect_submodules, copy_metadata
 
-HERE = Path(SPECPATH)
+from hermes_gw.cli.seal import seal
+
+HERE, WORK = Path(SPECPATH), Path(workpath)
+sys.path.append(SPECPATH)
+import elf
+
 SANDBOX_PYTHON = runpy.run_path(str(HERE.parent / "native/sandbox/python/bundle.py"))
 
 # The executable never downloads, and serves local models through llama-server only.
@@ -20,6 +28,7 @@ NOT_SHIPPED = [
 ]
 # Libraries name these in imports that the gateway never reaches.
 UNUSED = [
+    "_crypt",
     "_tkinter",
     "faker",
     "litestar.testing",
@@ -32,10 +41,13 @@ UNUSED = [
     "tkinter",
     "unittest",
 ]
+# What a client of the admin socket imports beside the standard library. None of it may need a file that is unpacked late.
+QUICK = ("click", "rich", "rich_click", "markdown_it", "mdurl", "pygments", "typing_extensions")
+QUICK += ("hermes_gw.cli", "hermes_gw.core")
 
 # Litestar needs the module `multipart`. The MCP SDK brings python-multipart, whose package of that name would be found
 # first. Installed, that package passes the import on; frozen, it cannot. So the module gets a folder that comes earlier.
-FIRST = Path(workpath) / "first"
+FIRST = WORK / "first"
 FIRST.mkdir(parents=True, exist_ok=True)
 shutil.copy(distribution("multipart").locate_file("multipart.py"), FIRST)
 
@@ -67,16 +79,60 @@ if program := os.environ.get("NATS_SERVER"):
         raise SystemExit(f"NATS_SERVER names {program}, which is not a program.")
     engine.append(("engine/nats-server", str(Path(program).resolve()), "DATA"))
 
-# Every start unpacks the libraries, so they are stripped. The bootloader passes each signal on to the gateway.
-EXE(
+
+
+def prepared(name, source, kind):
+    """Every start writes the libraries out, so they are stripped. And they may look for others only beside them."""
+    if kind not in ("BINARY", "EXTENSION") or not elf.is_elf(Path(source)):
+        return name, source, kind
+    copy = WORK / "prepared" / name
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    subprocess.run(["strip", "-o", copy, source], check=True)
+    if elf.searches_outside(copy, name):
+        elf.drop_search_path(copy)
+    return name, str(copy), kind
+
+
+def is_quick(module):
+    is_python_s = module.split(".")[0] in sys.stdlib_module_names or module.startswith(("_pyi", "_sysconfigdata"))
+    return is_python_s or any(f"{module}.".startswith(f"{package}.") for package in QUICK)
+
+
+sources = [*analysis.binaries, *datas, *engine, *SANDBOX_PYTHON["files"](WORK)]
+files = {entry[0]: prepared(*entry) for entry in sources}
+
+# The bootloader unpacks Python with its own extensions, and what the commands read. hooks/late_files.py does the rest.
+first = ("libpython", "python3.", "base_library.zip", "hermes_gw-", "hermes_gw/cli/")
+early = [name for name, _, kind in files.values() if name.startswith(first) or kind == "SYMLINK"]
+for name in early:
+    if files[name][2] in ("BINARY", "EXTENSION"):
+        early += (needed for needed in elf.needs(Path(files[name][1])).libraries if needed in files.keys() - early)
+
+# To import one of these modules is to need the rest. What the commands import at the start is not among them, unless it
+# has files of its own.
+script = "import sys, hermes_gw.cli.main; print(*sys.modules)"
+at_start = set(subprocess.check_output([sys.executable, "-I", "-c", script], text=True).split())
+at_start -= {".".join(folder.parts) for name in files.keys() - early for folder in Path(name).parents[:-2]}
+late_modules = [
+    *(name for name, _, _ in analysis.pure if name not in at_start and not is_quick(name)),
+    *(name.split(".")[0].replace("/", ".") for name in files.keys() - early if files[name][2] == "EXTENSION"),
+]
+(WORK / "late-modules").write_text("\n".join(sorted(late_modules)))
+
+executable = EXE(
     PYZ(analysis.pure),
     analysis.scripts,
-    analysis.binaries,
-    datas,
-    engine,
-    SANDBOX_PYTHON["files"](Path(workpath)),
+    [(name, source, kind if name in early else "PKG") for name, source, kind in files.values()],
+    [("late-modules", str(WORK / "late-modules"), "DATA")],
     name="hermes-gw",
-    strip=True,
+    # Inflating Python would take as long as all the rest of a quick command.
+    cdict={"PKG": True, "PYSOURCE": True, "PYMODULE": True},
     upx=False,
-    bootloader_ignore_signals=False,
+    bootloader_ignore_signals=False,  # It passes each signal on to the gateway.
 )
+if elf.needs(Path(executable.name)).search_path:
+    elf.drop_search_path(Path(executable.name))
+seal(Path(executable.name))
+# For the release's bill of materials.
+origins = [source for _, source, kind in [*sources, *analysis.pure] if kind != "SYMLINK"]
+(WORK / "origins.json").write_text(json.dumps(origins))

@@ -12,7 +12,7 @@
 #include <sys/time.h>
 #include <sys/uio.h>
 
-/* As in <linux/seccomp.h> since Linux 5.5. */
+/* As in <linux/seccomp.h> since Linux 5.9. */
 typedef struct {
     uint64_t id;
     uint32_t pid, flags;
@@ -24,8 +24,13 @@ typedef struct {
     int32_t error;
     uint32_t flags;
 } Answer;
+typedef struct {
+    uint64_t id;
+    uint32_t flags, source, target, target_flags;
+} Gift;
 #define RECEIVE _IOWR('!', 0, Question)
 #define SEND _IOWR('!', 1, Answer)
+#define GIVE _IOW('!', 3, Gift)
 #define LET_THROUGH 1
 
 static ssize_t copy(const Question *question, uint64_t address, void *buffer, size_t size) {
@@ -87,12 +92,29 @@ static int change_file(const Broker *broker, const Question *question) {
     return error;
 }
 
-static pid_t process_of(pid_t thread) {
-    char path[32], status[1024];
-    snprintf(path, sizeof path, "/proc/%d/status", thread);
-    read_file(path, status, sizeof status);
-    const char *line = strstr(status, "\nTgid:");
-    return line ? atoi(line + strlen("\nTgid:")) : -1;
+/* The broker makes the program's sockets, and keeps a copy of each until it has connected it. Taking one from the
+ * program would need pidfd_getfd, which a service's filter forbids along with the other calls of debuggers. */
+static int unconnected[256];
+
+static int make_socket(const Broker *broker, const Question *question) {
+    static size_t made;
+    int kind = question->call.args[1], *kept = &unconnected[made++ % COUNT(unconnected)];
+    int end = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | (kind & SOCK_NONBLOCK), 0);
+    if (end < 0) return -1;
+    if (*kept) close(*kept);
+    *kept = end;
+    Gift gift = {.id = question->id, .source = end, .target_flags = kind & SOCK_CLOEXEC ? O_CLOEXEC : 0};
+    return ioctl(broker->listener, GIVE, &gift);
+}
+
+static int *copy_of(const Question *question, int descriptor) {
+    char path[64];
+    struct stat theirs, ours;
+    snprintf(path, sizeof path, "/proc/%u/fd/%d", question->pid, descriptor);
+    if (stat(path, &theirs) < 0) return errno = EBADF, NULL;
+    for (int *kept = unconnected; kept < unconnected + COUNT(unconnected); kept++)
+        if (*kept && !fstat(*kept, &ours) && ours.st_ino == theirs.st_ino && ours.st_dev == theirs.st_dev) return kept;
+    return errno = S_ISSOCK(theirs.st_mode) ? EISCONN : ENOTSOCK, NULL;
 }
 
 static void do_nothing(int number) { (void)number; }
@@ -103,17 +125,14 @@ static int connect_to_proxy(const Broker *broker, const Question *question) {
         address.sin_family != AF_INET || address.sin_addr.s_addr != htonl(INADDR_LOOPBACK) ||
         ntohs(address.sin_port) != broker->proxy_port)
         return EACCES;
-    int process = syscall(NR_PIDFD_OPEN, process_of(question->pid), 0);
-    if (process < 0) return errno;
-    int end = syscall(NR_PIDFD_GETFD, process, (int)question->call.args[0], 0), error = errno;
-    close(process);
-    if (end < 0) return error;
+    int *end = copy_of(question, question->call.args[0]);
+    if (!end) return errno;
     /* A full backlog must not keep the supervisor from its limits. */
     sigaction(SIGALRM, &(struct sigaction){.sa_handler = do_nothing}, NULL);
     setitimer(ITIMER_REAL, &(struct itimerval){{0, 50000}, {0, 50000}}, NULL);
-    error = connect(end, (struct sockaddr *)&address, sizeof address) < 0 ? errno : 0;
+    int error = connect(*end, (struct sockaddr *)&address, sizeof address) < 0 ? errno : 0;
     setitimer(ITIMER_REAL, &(struct itimerval){{0, 0}, {0, 0}}, NULL);
-    close(end);
+    if (!error || error == EINPROGRESS || error == EINTR) close(*end), *end = 0;
     return error;
 }
 
@@ -136,6 +155,9 @@ void broker_answer(const Broker *broker) {
     case SYS_rt_tgsigqueueinfo:
         answer.error = -may_signal(question.call.args[0]);
         answer.flags = answer.error ? 0 : LET_THROUGH;
+        break;
+    case SYS_socket:
+        if ((answer.value = make_socket(broker, &question)) < 0) answer.error = -errno;
         break;
     case SYS_connect:
         answer.error = -connect_to_proxy(broker, &question);

@@ -166,7 +166,7 @@ static void allow_under_landlock(const Options *options) {
     ALWAYS(ASK_BROKER, X86(SYS_chmod) SYS_fchmod, SYS_fchmodat, NR_FCHMODAT2, SYS_utimensat);
     if (!options->proxy) return;
     FOR_EACH(protocol, 0, IPPROTO_TCP)
-        WHEN(SYS_socket, ALLOW, IS(0, AF_INET), {1, SOCKET_KIND, SOCK_STREAM}, IS(2, protocol));
+        WHEN(SYS_socket, ASK_BROKER, IS(0, AF_INET), {1, SOCKET_KIND, SOCK_STREAM}, IS(2, protocol));
     ALWAYS(ASK_BROKER, SYS_connect);
 }
 

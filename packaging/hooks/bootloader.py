@@ -8,21 +8,22 @@ def _die_with_bootloader() -> None:
     import ctypes
     import os
     import signal
-    from pathlib import Path
+    import sys
 
     # A gateway that runs the executable again is that process's parent, and looks after it itself.
     if os.environ.get("_PYI_PARENT_PROCESS_LEVEL") != "1":
         return
+    if relay := os.environ.get("_HERMES_GW_NOTIFY_FD"):  # See native/bootloader/notify.c.
+        os.set_inheritable(int(relay), False)
     set_parent_death_signal = 1
     ctypes.CDLL(None).prctl(set_parent_death_signal, ctypes.c_ulong(signal.SIGKILL))
-    # If the bootloader died before that call, some other program has adopted this process.
-    parent = Path(f"/proc/{os.getppid()}/comm")
-    if not parent.exists() or parent.read_bytes() != Path("/proc/self/comm").read_bytes():
+    # If the bootloader, whose id is in the folder's name, died before that call, another has adopted this process.
+    if f"/_MEI{os.getppid():08x}" not in sys._MEIPASS:
         os.kill(os.getpid(), signal.SIGKILL)
 
 
 def _remove_abandoned_folders() -> None:
-    """A run locks its folder for life and only then marks it, so a marked folder without a lock is abandoned."""
+    """Those that native/bootloader/folder.c has marked, and whose lock nobody holds."""
     import contextlib
     import fcntl
     import os
@@ -30,16 +31,13 @@ def _remove_abandoned_folders() -> None:
     import sys
     from pathlib import Path
 
-    own, mark = Path(sys._MEIPASS), "hermes-gw.unpacked"
-    # The lock also keeps systemd-tmpfiles from ageing out the files of a gateway that runs for weeks.
-    with contextlib.suppress(OSError):
-        fcntl.flock(os.open(own, os.O_RDONLY), fcntl.LOCK_SH)
-        (own / mark).touch()
+    own = Path(sys._MEIPASS)
     for folder in own.parent.glob("_MEI*"):
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
             descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
             stack.callback(os.close, descriptor)
-            if folder != own and os.fstat(descriptor).st_uid == os.geteuid() and (folder / mark).exists():
+            is_ours = os.fstat(descriptor).st_uid == os.geteuid() and (folder / "hermes-gw.unpacked").exists()
+            if is_ours and folder != own:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 shutil.rmtree(folder)
 

@@ -1,34 +1,25 @@
 #!/bin/sh
-# Puts nats-server at build/nats/nats-server, for the cluster's tests and for `make binary`. It comes from conda-forge,
-# or else from Debian 13, whose program also runs on Debian 12. Nothing is installed in the system.
+# Builds build/nats/nats-server, for the cluster's tests and for the executable, from the source that Debian 13 has.
+# Debian's own program needs glibc 2.34; this one is static. Nothing is installed in the system.
 set -eu
 cd "$(dirname "$0")/../.."
-target=$PWD/build/nats/nats-server
-[ ! -x "$target" ] || exit 0
+target=$PWD/build/nats
+[ ! -x "$target/nats-server" ] || [ ! -f "$target/MODULES" ] || exit 0
 
-mkdir -p build/nats
-work=$(mktemp -d "$PWD/build/nats/work.XXXXXX")
+mkdir -p "$target"
+work=$(mktemp -d "$target/work.XXXXXX")
 trap 'rm -rf "$work"' EXIT
+sh packaging/debian.sh trixie "$work" golang-1.24-go golang-github-nats-io-nats-server-dev
 
-if micromamba create --yes --quiet --prefix "$work/conda" --override-channels --channel conda-forge \
-    'nats-server>=2.10.27' >/dev/null 2>&1; then
-    program=$work/conda/bin/nats-server
-else
-    # shellcheck disable=SC2016 # apt expands it
-    mirror=${DEBIAN_MIRROR:-$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m1 '/debian/$' || true)}
-    if [ -z "$mirror" ]; then
-        echo "conda-forge gave no nats-server, and apt knows no Debian mirror. Name one in DEBIAN_MIRROR." >&2
-        exit 1
-    fi
-    mkdir -p "$work/lists/partial" "$work/cache" "$work/none"
-    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror trixie main" >"$work/sources.list"
-    set -- -qq -o "Dir::Etc::SourceList=$work/sources.list" -o "Dir::Etc::SourceParts=$work/none" \
-        -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work/cache" -o Dir::State::Status=/dev/null \
-        -o "APT::Sandbox::User=$(id -un)"
-    apt-get "$@" update
-    (cd "$work" && apt-get "$@" download nats-server && dpkg-deb --extract nats-server_*.deb debian)
-    program=$(find "$work/debian/usr" -type f -name nats-server -perm -u+x)
-fi
-"$program" --version
-cp "$program" "$work/nats-server"
-mv "$work/nats-server" "$target"
+export GOROOT="$work/usr/lib/go-1.24" GOPATH="$work/usr/share/gocode" GOCACHE="$work/cache" HOME="$work"
+export GO111MODULE=off GOTOOLCHAIN=local GOFLAGS=-trimpath CGO_ENABLED=0
+"$GOROOT/bin/go" build -ldflags '-s -w' -o "$work/nats-server" github.com/nats-io/nats-server
+"$work/nats-server" --version
+
+# For the release's bill of materials: the packages of Go code that it was built with, and their licences.
+grep -E '^golang-.*-(dev|src)\s' "$work/packages" >"$work/MODULES"
+cut -f1 "$work/MODULES" | while read -r name; do
+    printf '%s\n\n' "$name"
+    cat "$work/usr/share/doc/$name/copyright"
+done | cat - /usr/share/common-licenses/Apache-2.0 >"$target/LICENSE"
+mv "$work/nats-server" "$work/MODULES" "$target"

@@ -14,6 +14,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from hermes_gw.cli.options import ADMIN_SOCKET, Place
+from hermes_gw.config.credentials import read_credentials
 from hermes_gw.core.errors import GatewayError, restored
 from hermes_gw.outbound.children import child_environment
 from hermes_gw.store.directory import DATABASE, DirectoryInUse
@@ -38,6 +39,8 @@ def route(*segments: str) -> str:
 class Admin:
     def __init__(self, path: Path) -> None:
         self._path = path
+        self.seconds: float | None = None
+        """The longest wait for an answer."""
 
     @contextmanager
     def open(self, method: str, path: str, body: Any = None, **query: Any) -> Iterator[http.client.HTTPResponse]:
@@ -46,6 +49,7 @@ class Admin:
         try:
             with closing(http.client.HTTPConnection("localhost")) as connection:
                 connection.sock = _connect(self._path)
+                connection.sock.settimeout(self.seconds)
                 connection.request(
                     method,
                     f"{path}?{given}" if given else path,
@@ -58,6 +62,8 @@ class Admin:
                     yield response
         except (ConnectionResetError, ConnectionRefusedError, FileNotFoundError, http.client.HTTPException) as error:
             raise GatewayError("The gateway stopped before it answered.") from error
+        except TimeoutError as error:
+            raise GatewayError(f"The gateway did not answer within {self.seconds} seconds.") from error
 
     def call(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
         with self.open(method, path, body, **query) as response:
@@ -91,6 +97,7 @@ def _become_owner(place: Place) -> None:
     command = [sys.executable, *([] if getattr(sys, "frozen", False) else ["-m", "hermes_gw"]), *sys.argv[1:]]
     # The executable must unpack anew, since what root unpacked is root's alone.
     environment = os.environ | {"PYINSTALLER_RESET_ENVIRONMENT": "1", "HERMES_GW_DATA_DIR": str(place.data_dir)}
+    environment = read_credentials(place.config, os.environ) | environment  # Only root may read them.
     environment.pop("LD_LIBRARY_PATH", None)
     environment |= child_environment(os.environ)
     environment |= {"HERMES_GW_CONFIG": str(place.config)} if place.config.exists() else {"XDG_CONFIG_HOME": os.devnull}

@@ -1,5 +1,6 @@
 # Hermes Gateway. Every key is optional; docs/configuration.md has them all.
-# Write a secret as ${VARIABLE} or ${file:PATH}. After a change: `hermes-gw check`, then `hermes-gw reload`.
+# Write a secret as ${NAME}, from the environment or from secrets.env beside this file, or as ${file:PATH}.
+# After a change: `hermes-gw check`, then `hermes-gw reload`.
 
 server:
   listen: 127.0.0.1:8080

@@ -1,5 +1,6 @@
 """From a YAML file to frozen settings. Errors name the key or line and never quote a value, which may be a secret."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from datetime import date
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 import yaml
 
+from hermes_gw.config.credentials import SECRETS, find_credential, places
 from hermes_gw.config.shapes import tidied
 from hermes_gw.core.errors import ConfigError
 from hermes_gw.core.units import Secret, decode_unit, in_words
@@ -36,8 +38,10 @@ class _Loader(yaml.SafeLoader):
 def read_tree(path: Path, environment: Mapping[str, str] | None, opened: list[Path] | None = None) -> dict[str, Any]:
     """The file's content, with `${VAR}` and `${file:PATH}` filled in, unless there is no environment.
 
-    The files that references name are added to `opened`.
+    The files that references name, and the places of credentials, are added to `opened`.
     """
+    if environment is not None and opened is not None:
+        opened += filter(os.path.exists, places(path, environment))
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
@@ -118,6 +122,11 @@ class _Filler:
             except (OSError, UnicodeError) as error:
                 cause = error.strerror if isinstance(error, OSError) else "it is not text in UTF-8"
                 raise ConfigError(f"{self._path}: cannot read {file} for `{key}`: {cause}.") from None
-        if self._environment is None or name not in self._environment:
-            raise ConfigError(f"{self._path}: `{key}` needs the environment variable {name}, which is not set.")
-        return self._environment[name]
+        environment = self._environment or {}
+        value = environment[name] if name in environment else find_credential(name, self._path, environment)
+        if value is None:
+            problem = f"{self._path}: `{key}` needs the environment variable {name}, which is not set."
+            if os.path.exists(secrets := self._path.with_name(SECRETS)):  # noqa: PTH110 - it does not raise
+                problem += f" It can be a line of {secrets}, which a service reads only when it starts."
+            raise ConfigError(problem)
+        return value

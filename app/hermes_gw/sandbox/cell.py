@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ctypes
 import fcntl
 import os
 import socket
@@ -12,6 +13,10 @@ from typing import IO, NamedTuple
 from hermes_gw.core.tools import ToolError
 from hermes_gw.sandbox.launcher import LAUNCHER
 from hermes_gw.sandbox.proxy import Proxy
+
+# The release's Python is built for a glibc that is older than memory files, so it has no names for them.
+_LIBC = ctypes.CDLL(None, use_errno=True)
+_CLOEXEC_AND_SEALABLE, _ADD_SEALS, _NO_WRITE_GROW_OR_SHRINK = 1 | 2, 1033, 8 | 4 | 2
 
 
 class Job(NamedTuple):
@@ -40,14 +45,16 @@ class NotStarted(ToolError):
 
 
 def _memory_file() -> IO[bytes]:
-    return os.fdopen(os.memfd_create("sandbox", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING), "r+b")
+    if (descriptor := _LIBC.memfd_create(b"sandbox", _CLOEXEC_AND_SEALABLE)) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return os.fdopen(descriptor, "r+b")
 
 
 def _fill(file: IO[bytes], content: bytes) -> None:
     """Sealed, since the program could else grow it without bound."""
     file.write(content)
     file.seek(0)
-    fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK)
+    fcntl.fcntl(file, _ADD_SEALS, _NO_WRITE_GROW_OR_SHRINK)
 
 
 def _content(file: IO[bytes]) -> bytes:

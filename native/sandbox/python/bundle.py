@@ -14,6 +14,8 @@ from pathlib import Path
 
 # Tools for a desktop or an installer, and modules that link to libraries under the GPL.
 LEFT_OUT = {"idlelib", "tkinter", "_tkinter", "turtle", "turtledemo", "ensurepip", "readline", "_gdbm", "_dbm", "nis"}
+# PyInstaller leaves libcrypt to the host, and hosts differ in its version.
+LEFT_OUT |= {"crypt", "_crypt"}
 _UNCHECKED_HASH = (1).to_bytes(4, "little")
 
 

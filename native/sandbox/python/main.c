@@ -33,6 +33,7 @@ int main(int count, char **arguments) {
         return fail("cannot start itself");
     }
     unsetenv(LIBRARIES);
+    setenv("PYTHONTZPATH", "/usr/share/zoneinfo", 0); /* Python's default is a folder of the build machine. */
 
     glob_t found;
     snprintf(pattern, sizeof pattern, "%s/libpython3.*.so*", root);

@@ -1,0 +1,1 @@
+"""The gateway as a systemd service: its files, installing them, and upgrading."""

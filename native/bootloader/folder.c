@@ -1,0 +1,50 @@
+/* Chooses the folder into which the executable unpacks. It is linked into PyInstaller's bootloader with
+ * --wrap=mkdtemp, because that takes the first folder that it can write to, even one where no program may run.
+ */
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#define ROOM (200ULL << 20)
+
+static const struct {
+    const char *variable, *path;
+} CANDIDATES[] = {
+    {"HERMES_GW_UNPACK_DIR", ""}, {"TMPDIR", ""},      {NULL, "/tmp"}, {NULL, "/var/tmp"}, {NULL, "/var/cache/hermes-gw"},
+    {"XDG_RUNTIME_DIR", ""},      {"HOME", "/.cache"}, {"HOME", ""},   {NULL, "/dev/shm"},
+};
+
+char *__real_mkdtemp(char *pattern);
+
+/* Locked for life and only then marked, so a marked folder without a lock is abandoned: see packaging/hooks. The lock
+ * also keeps systemd-tmpfiles from ageing out the files of a gateway that runs for weeks. */
+static void claim(const char *path) {
+    int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (flock(folder, LOCK_SH) == 0) close(openat(folder, "hermes-gw.unpacked", O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+}
+
+/* The bootloader's buffer holds PATH_MAX bytes. The last part of its pattern is kept, since it checks that later. */
+char *__wrap_mkdtemp(char *pattern) {
+    char *name = strdup(strrchr(pattern, '/')), wanted[PATH_MAX], parent[PATH_MAX];
+    for (size_t i = 0; name && i < sizeof CANDIDATES / sizeof *CANDIDATES; i++) {
+        const char *start = CANDIDATES[i].variable ? secure_getenv(CANDIDATES[i].variable) : "";
+        struct statvfs system;
+        if (!start || snprintf(wanted, sizeof wanted, "%s%s", start, CANDIDATES[i].path) >= PATH_MAX) continue;
+        /* A colon would split the loader's search path. */
+        if (!realpath(wanted, parent) || strchr(parent, ':') || statvfs(parent, &system) < 0) continue;
+        if (system.f_flag & ST_NOEXEC || (system.f_blocks && system.f_bavail * system.f_frsize < ROOM)) continue;
+        if (snprintf(pattern, PATH_MAX, "%s%s", parent, name) >= PATH_MAX || !__real_mkdtemp(pattern)) continue;
+        claim(pattern);
+        free(name);
+        return pattern;
+    }
+    fputs("hermes-gw: It needs a folder to unpack into: one that it can write to, with 200MB free, and not mounted "
+          "noexec. Name one in HERMES_GW_UNPACK_DIR.\n", stderr);
+    exit(1);
+}

@@ -1,0 +1,98 @@
+"""Checks the executable as a release, and writes its checksums, bill of materials and third-party licences beside it.
+
+`make release` runs it in the environment that built the executable.
+"""
+
+import argparse
+import ast
+import hashlib
+import importlib
+import json
+import sqlite3
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import elf
+import materials
+from PyInstaller.archive.readers import CArchiveReader
+
+MAX_BYTES = 80 * 2**20
+ENGINE = "engine/nats-server"
+# Older ones can corrupt a database in WAL mode.
+OLDEST_SQLITE = (3, 51, 3)
+SYSTEM_MODULES = {"fcntl", "mmap", "os", "resource", "select", "signal", "socket", "time"}
+# The parts of glibc. Any other library must be inside.
+GLIBC = ("libc.so.", "libm.so.", "libdl.so.", "libpthread.so.", "librt.so.", "libutil.so.", "libresolv.so.", "ld-linux")
+
+
+def elf_faults(name: str, path: Path, glibc: tuple[int, ...], inside: set[str]) -> Iterator[str]:
+    needs = elf.needs(path)
+    if needs.glibc > glibc:
+        yield f"{name} needs glibc {'.'.join(map(str, needs.glibc))}"
+    for library in needs.libraries:
+        if library not in inside and not library.startswith(GLIBC):
+            yield f"{name} needs {library}, which a host may lack"
+    for folder in elf.searches_outside(path, name):
+        yield f"{name} looks for libraries in {folder}"
+
+
+def missing_names() -> Iterator[str]:
+    """This Python was built for an old glibc, and lacks the newer calls that the one of `make test` has."""
+    for path in sorted((materials.ROOT / "app").rglob("*.py")):
+        nodes = list(ast.walk(ast.parse(path.read_bytes())))
+        imported = {one.name for node in nodes if isinstance(node, ast.Import) for one in node.names} & SYSTEM_MODULES
+        for node in nodes:
+            module = getattr(node.value, "id", None) if isinstance(node, ast.Attribute) else None
+            if module in imported and not hasattr(importlib.import_module(module), node.attr):
+                yield f"{path.name} uses {module}.{node.attr}, which its Python lacks"
+
+
+def faults(executable: Path, glibc: tuple[int, ...]) -> Iterator[str]:
+    """It reads the finished file, so nothing that is in it escapes the check."""
+    if (size := executable.stat().st_size) > MAX_BYTES:
+        yield f"it has {size / 2**20:.1f} MiB, and may have {MAX_BYTES >> 20}"
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        yield f"its SQLite is {sqlite3.sqlite_version}"
+    yield from missing_names()
+    archive = CArchiveReader(str(executable))
+    if ENGINE not in archive.toc:
+        yield "it lacks the cluster's engine"
+    yield from elf_faults("the bootloader", executable, glibc, set())
+    inside = {Path(name).name for name in archive.toc}
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, "file")
+        for name in archive.toc:
+            if (content := archive.extract(name)).startswith(elf.MAGIC):
+                copy.write_bytes(content)
+                yield from elf_faults(name, copy, glibc, inside)
+
+
+def digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("executable", type=Path)
+    parser.add_argument("--glibc", required=True, help="The newest version that it may need.")
+    parser.add_argument("--engine", type=Path, required=True)
+    parser.add_argument("--origins", type=Path, required=True, help="The list of its files' sources.")
+    given = parser.parse_args()
+    executable: Path = given.executable
+
+    if found := list(faults(executable, tuple(map(int, given.glibc.split("."))))):
+        sys.exit("\n  ".join([f"{executable} is not fit for release:", *found]))
+    parts = materials.find([Path(origin) for origin in json.loads(given.origins.read_text())], given.engine)
+    bill, licences = executable.with_suffix(".cdx.json"), executable.with_name("THIRD-PARTY-LICENSES.txt")
+    bill.write_text(json.dumps(materials.bill(parts, digest(executable)), indent=1) + "\n")
+    licences.write_text(materials.licences(parts))
+    sums = "".join(f"{digest(path)}  {path.name}\n" for path in (executable, bill, licences))
+    executable.with_name("SHA256SUMS").write_text(sums)
+    size = executable.stat().st_size / 2**20
+    print(f"{executable}: {size:.1f} MiB, for glibc {given.glibc} or newer, with {len(parts)} parts by others.")  # noqa: T201
+
+
+if __name__ == "__main__":
+    main()
