@@ -12,7 +12,9 @@ NATIVE := setup.py $(shell find native -type f -not -name '*.pyc')
 SOURCES := $(shell find app/hermes_gw packaging systemd -type f -not -name '*.pyc' -not -name '*.so' -not -name '*.table')
 # Most tests wait for sockets or children for a part of their time, so one more than the cores keeps them all busy.
 JOBS ?= $(shell n=$$(nproc); echo $$((n < 8 ? n + 1 : 8)))
-BENCHMARKS ?= tokens turn export pages compression long_session run_code plan intent memory cluster failover
+# `soak` takes half an hour, so it runs only when it is named.
+WHOLE := peers stream latency connections large_store overload
+BENCHMARKS ?= $(WHOLE) tokens turn export pages compression long_session run_code plan intent memory evolution cluster failover
 # The cluster's engine, which the executable then carries. Empty for none.
 NATS_SERVER ?= $(wildcard build/nats/nats-server)
 
@@ -63,8 +65,8 @@ release: dist/hermes-gw
 e2e: .venv/.extra-dev local setup binary
 	$(BIN)/pytest tests/e2e $(ARGS)
 
-bench: .venv/.extra-dev setup $(if $(filter failover,$(BENCHMARKS)),binary)
-	@status=0; for name in $(BENCHMARKS); do $(BIN)/python -m tests.bench.$$name || status=1; done; exit $$status
+bench: .venv/.extra-dev setup $(if $(filter $(WHOLE) soak failover,$(BENCHMARKS)),binary)
+	@status=0; for name in $(BENCHMARKS); do $(BIN)/python -m tests.bench.$$name $(ARGS) || status=1; done; exit $$status
 
 # Pins the newest releases that pyproject.toml allows. Run it on the oldest Python that the project supports.
 constraints:

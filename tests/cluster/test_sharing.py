@@ -154,6 +154,11 @@ async def test_grants_tool_versions_the_classifier_and_a_workspace_follow_on_ano
     assert (await a.admin.request("DELETE", "/api/admin/intent")).ok
     assert not (await b.admin.get("/api/admin/intent")).ok["trained"]
 
+    assert (await a.admin.post("/api/admin/strategy", {"parameters": {"temperature": 0.25}})).ok
+    await there.chat("tuned", await session_on(b, alice))
+    assert model.requests[-1]["temperature"] == 0.25
+    assert (await b.admin.post("/api/admin/strategy/restore", {"version": 0})).ok["version"] == 2
+
     id = await session_on(a, alice)
     for site, name in ((a, "one"), (b, "two"), (a, "three")):
         assert (await a.admin.request("PUT", f"/api/admin/cluster/sessions/{id}", {"node": node(site).id})).ok

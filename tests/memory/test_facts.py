@@ -9,6 +9,7 @@ import pytest
 
 from hermes_gw import tokens
 from hermes_gw.core.errors import StorageError
+from hermes_gw.memory.contract import scope_of
 from tests.fakes.model import Say
 from tests.fakes.summaries import is_summary, with_summaries
 from tests.harness import UNLIMITED, until
@@ -76,7 +77,7 @@ async def test_memory_is_off_for_shared_keys_agents_and_roles_without_it(start, 
     await alice.chat("Remember that I like figs", session)
     assert "Quux" not in prompt(model)
     (await alice.get("/api/memory")).error(403)
-    assert len(await site.gateway.keeper.listing("alice", None, 10)) == 1
+    assert len((await site.gateway.keeper.listing("alice", "", 10))[0]) == 1
 
 
 async def test_without_memories_a_turn_records_nothing_of_memory(site, alice):
@@ -328,15 +329,15 @@ async def test_the_index_is_rebuilt_and_verified(site, alice):
 
 async def test_an_old_memory_is_found_by_common_words_together(site, monkeypatch):
     keeper = site.gateway.keeper
-    old = await keeper.add("ann", "red kite")
+    old = await keeper.store.write(scope_of("ann"), "red kite", "fact", None)
     for number in range(420):
-        await keeper.add("ann", f"{('red', 'kite')[number % 2]} n{number}")
-    assert (await keeper.listing("ann", "a red kite", 1)) == [old]
+        await keeper.store.write(scope_of("ann"), f"{('red', 'kite')[number % 2]} n{number}", "fact", None)
+    assert (await keeper.listing("ann", "a red kite", 1))[0] == [old]
     monkeypatch.setattr("hermes_gw.store.journal._MOST_SEGMENTS", 1)
     segments = "SELECT count(DISTINCT segid) FROM terms_idx"
     assert site.gateway.journal.lookup(segments) > [(1,)]
     await site.pass_time()
-    assert site.gateway.journal.lookup(segments) == [(1,)] and await keeper.listing("ann", "red kite", 1) == [old]
+    assert site.gateway.journal.lookup(segments) == [(1,)] and (await keeper.listing("ann", "red kite", 1))[0] == [old]
 
 
 async def test_a_role_that_may_not_use_remember_states_no_wish_either(start):

@@ -30,6 +30,7 @@ from hermes_gw.api import (
 from hermes_gw.api.description import describe
 from hermes_gw.api.openai import routes as openai
 from hermes_gw.api.requests import ANY_KEY, ApiRequest, Site, error_body, guard, site_of
+from hermes_gw.api.turnstile import Turnstile
 from hermes_gw.core.errors import BadInput, GatewayError, NotFound, restored
 
 
@@ -125,13 +126,15 @@ def _app() -> Litestar:
     )
 
 
-async def _carry_turn(handler: Any, scope: Any, receive: Any, send: Any) -> None:
+async def _carry_turn(turnstile: Turnstile, handler: Any, scope: Any, receive: Any, send: Any) -> None:
     """The two routes that carry every turn take no parameters, so they go past the router, which would be a
     fifteenth of their cost. They pass the same guard, and their errors take the same shape.
     """
     scope["route_handler"], scope["path_template"], scope["litestar_app"] = handler, scope["path"], _app()
     request = ApiRequest(scope, receive, send)
     try:
+        if not (turnstile.enter() or await turnstile.wait(request, send)):
+            return
         await guard(request)
         response = await handler.fn(request)
     except Exception as error:  # noqa: BLE001 - the request ends here
@@ -144,10 +147,12 @@ def applications(site: Site) -> tuple[ASGIApp, ASGIApp]:
     app = _app()
 
     def entrance(**marks: object) -> ASGIApp:
+        turnstile = Turnstile()
+
         async def enter(scope: Scope, receive: Receive, send: Send) -> None:
             scope.update(marks)  # type: ignore[typeddict-item]
             handler = _TURN_ROUTES.get(scope["path"]) if scope.get("method") == "POST" else None
-            await (app(scope, receive, send) if handler is None else _carry_turn(handler, scope, receive, send))
+            await (_carry_turn(turnstile, handler, scope, receive, send) if handler else app(scope, receive, send))
 
         return enter
 

@@ -8,12 +8,12 @@ from litestar.params import FromPath, QueryParameter
 from msgspec import Struct
 
 from hermes_gw.access.roles import MEMORY
-from hermes_gw.api.requests import ApiRequest, Body, Cursor, Limit, Page, page, position
+from hermes_gw.api.requests import ApiRequest, Body, Cursor, Limit, Page, position
 from hermes_gw.core.errors import BadInput, Forbidden, NotFound
 from hermes_gw.core.identity import GROUP_MARK
 from hermes_gw.core.ids import moment
 from hermes_gw.gateway.memory import check_has_memory
-from hermes_gw.memory.shelves import Item
+from hermes_gw.memory.contract import Note, scope_of
 
 Of = Annotated[str | None, QueryParameter(name="user", max_length=400, description="On the admin socket only.")]
 
@@ -35,8 +35,8 @@ class Forgotten(Struct):
     deleted: bool = True
 
 
-def _view(item: Item) -> MemoryView:
-    return MemoryView(item.id, item.text, item.kind, moment(item.at), item.origin.session or None)
+def view_of(note: Note) -> MemoryView:
+    return MemoryView(note.id, note.text, note.kind, moment(note.at), note.session or None)
 
 
 async def _owner(request: ApiRequest, of: str | None, action: str, id: str | None = None) -> str:
@@ -67,26 +67,22 @@ async def listing(
     of: Of = None,
 ) -> Page[MemoryView]:
     """The caller's facts and then summaries, newest first; with `q`, the best matches first."""
-    owner, start, gateway = await _owner(request, of, "list"), position(cursor), request.gateway
-    if q.strip():
-        items = (await gateway.keeper.listing(owner, q, start + limit + 1))[start:]
-        found = page(items, limit, lambda item: start + limit)
-    else:
-        found = page(await gateway.memory.personal.listing(owner, limit + 1, start or None), limit, lambda i: i.row)
-    return Page([_view(item) for item in found.items], found.next)
+    notes, more = await request.gateway.keeper.listing(await _owner(request, of, "list"), q, limit, position(cursor))
+    return Page(list(map(view_of, notes)), None if more is None else str(more))
 
 
 @post("/api/memory", permission=MEMORY, body=NewMemory, edits=True)
 async def add(request: ApiRequest, of: Of = None) -> MemoryView:
     """Keep a fact. It replaces one that it contradicts; for a duplicate, the reply is the fact that was there."""
     asked = await request.read(NewMemory)
-    return _view(await request.gateway.keeper.add(await _owner(request, of, "add"), asked.text, asked.replaces))
+    scope = scope_of(await _owner(request, of, "add"))
+    return view_of(await request.gateway.keeper.store.write(scope, asked.text, "fact", asked.replaces))
 
 
 @delete("/api/memory/{id:str}", status_code=200, permission=MEMORY)
 async def forget(request: ApiRequest, id: FromPath[str], of: Of = None) -> Forgotten:
     """Erase a memory for good."""
-    await request.gateway.keeper.forget(await _owner(request, of, "delete", id=id[:20]), id)
+    await request.gateway.keeper.store.forget(scope_of(await _owner(request, of, "delete", id=id[:20])), id)
     return Forgotten()
 
 
@@ -99,7 +95,7 @@ async def forget_all(
     """Erase all facts and summaries for good."""
     if not everything:  # A script whose id came out empty must not erase everything.
         raise BadInput("Name a memory's id, or add `?all=true` to erase them all.")
-    await request.gateway.memory.forget_all(await _owner(request, of, "delete_all"))
+    await request.gateway.keeper.store.forget(scope_of(await _owner(request, of, "delete_all")), None)
     return Forgotten()
 
 

@@ -8,6 +8,7 @@ import ssl
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 import uvicorn
@@ -15,9 +16,10 @@ from litestar.types import ASGIApp
 from uvicorn.lifespan.off import LifespanOff
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
+from hermes_gw.api.accepting import Acceptor
 from hermes_gw.api.protocol import BoundedProtocol, drop_stalled
-from hermes_gw.api.settings import ServerSettings, TlsSettings, split_address
-from hermes_gw.core.errors import ConfigError, GatewayError
+from hermes_gw.api.settings import ServerSettings, split_address
+from hermes_gw.core.errors import GatewayError
 from hermes_gw.core.tasks import end_all
 
 _BACKLOG = 4096
@@ -69,27 +71,9 @@ def url_of(listener: socket.socket, secure: bool) -> str:
     return f"{'https' if secure else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
 
-def load_certificate(settings: TlsSettings, context: ssl.SSLContext | None = None) -> ssl.SSLContext:
-    """Into a context that is in use, it takes effect for the next connection."""
-    context = context or ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    try:
-        context.load_cert_chain(settings.certificate, settings.key, password="")
-    except OSError as error:
-        cause = error.strerror
-        if isinstance(error, ssl.SSLError):
-            mismatch = error.reason == "KEY_VALUES_MISMATCH"
-            cause = (
-                "the key is not the certificate's" if mismatch else "they must be PEM files, the key with no password"
-            )
-        raise ConfigError(f"Cannot use server.tls ({settings.certificate}, {settings.key}): {cause}.") from error
-    return context
-
-
 async def _shut_down(server: uvicorn.Server) -> None:
     """Turns are over by now, so only last bytes are left. uvicorn's own way sleeps, which every command would feel."""
     state = server.server_state
-    for listening in server.servers:
-        listening.close()
     for connection in list(state.connections):
         connection.shutdown()
     deadline = time.monotonic() + _LAST_BYTES_SECONDS
@@ -116,15 +100,14 @@ async def serving(
         access_log=False,
         proxy_headers=False,
         server_header=False,
-        backlog=_BACKLOG,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         headers=[("X-Content-Type-Options", "nosniff")],
     )
     config.load()
-    config.ssl = tls
     server = uvicorn.Server(config)
     server.lifespan = LifespanOff(config)
-    await server.startup([listener])
+    await server.startup([])
+    acceptor = Acceptor(listener, partial(BoundedProtocol, config, server.server_state, server.lifespan.state), tls)
     await server.on_tick(0)
     chores = [asyncio.create_task(server.main_loop()), asyncio.create_task(drop_stalled(server.server_state))]
     try:
@@ -132,4 +115,5 @@ async def serving(
     finally:
         for chore in chores:
             chore.cancel()
+        await acceptor.close()
         await _shut_down(server)

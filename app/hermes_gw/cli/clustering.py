@@ -16,7 +16,7 @@ from hermes_gw.gateway.elsewhere.turns import SharedTurns
 from hermes_gw.gateway.gateway import Gateway
 from hermes_gw.insight.service import Insight
 
-_OWN_SECTIONS = ("server", "cluster", "private_files")
+_OWN_SECTIONS = ("server", "grpc", "cluster", "private_files")
 _LAST_POSTS_SECONDS = 0.5
 
 

@@ -19,8 +19,11 @@ import uvloop
 from hermes_gw.access.sign_ins import LINK_MINUTES, sign_in_url
 from hermes_gw.access.users import FIRST_ADMIN
 from hermes_gw.api.app import applications
+from hermes_gw.api.certificate import Certificate, renewing
+from hermes_gw.api.proxied import behind_proxy
 from hermes_gw.api.requests import Site
-from hermes_gw.api.server import listen, listen_privately, load_certificate, serving, url_of
+from hermes_gw.api.server import listen, listen_privately, serving, url_of
+from hermes_gw.cli.notify import Notifier
 from hermes_gw.cli.options import ADMIN_SOCKET, Place, find_place
 from hermes_gw.cli.settings import Flags, load
 from hermes_gw.cli.wiring import Assembly, Surroundings, assemble, check
@@ -43,17 +46,27 @@ async def running(surroundings: Surroundings) -> AsyncIterator[Assembly]:
     async with AsyncExitStack() as stack:
         stack.enter_context(locked(data_dir, _LOCK_WAIT_SECONDS))
         listener: socket.socket = stack.enter_context(listen(configuration.server.listen))
+        for_grpc = stack.enter_context(listen(configuration.grpc.listen)) if configuration.grpc.listen else None
         assembly = await stack.enter_async_context(assemble(surroundings, configuration))
         await assembly.ensure_admin_key()
         await assembly.start_work()
-        assembly.tls = load_certificate(configuration.server.tls) if configuration.server.tls else None
+        assembly.tls = Certificate(configuration.server.tls) if configuration.server.tls else None
         assembly.address = url_of(listener, assembly.tls is not None)
-        api, private = applications(Site(assembly.gateway, assembly, assembly.insight))
+        api, private = applications(site := Site(assembly.gateway, assembly, assembly.insight))
         public = with_console(api, Backend(assembly.gateway, assembly.insight, assembly.cluster, assembly.notes))
         admin = stack.enter_context(listen_privately(data_dir / ADMIN_SOCKET))
         stack.callback((data_dir / ADMIN_SOCKET).unlink, missing_ok=True)
         await stack.enter_async_context(serving(private, admin, configuration.server))
-        await stack.enter_async_context(serving(public, listener, configuration.server, assembly.tls))
+        public, tls = behind_proxy(public, lambda: assembly.server), assembly.tls.context if assembly.tls else None
+        await stack.enter_async_context(serving(public, listener, configuration.server, tls))
+        if for_grpc is not None:
+            from hermes_gw.api.grpc.server import serving_grpc
+
+            await stack.enter_async_context(
+                serving_grpc(site, for_grpc, assembly.tls.grpc_context if assembly.tls else None)
+            )
+            assembly.grpc_address = url_of(for_grpc, assembly.tls is not None)
+        await stack.enter_async_context(renewing(assembly.tls, surroundings.log))
         yield assembly
         # The sockets stay open meanwhile: callers get their answers, and new ones a 503 that says to come back.
         await assembly.drain(assembly.server.drain)
@@ -81,24 +94,31 @@ async def _serve(place: Place, surroundings: Surroundings) -> None:
     loop.add_signal_handler(signal.SIGHUP, hung_up.set)
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
+    notifier = Notifier(surroundings.environment)
+    alive = asyncio.create_task(notifier.keep_alive())
     async with running(surroundings) as assembly:
         # What start-up made lives for good, so the collector need not walk it; turns make little cyclic garbage.
         gc.freeze()
         gc.set_threshold(50_000, 20, 100)
         log.info("started", address=assembly.address, data_dir=str(place.data_dir))
         _greet(place, assembly, await _link(assembly))
-        reloader = asyncio.create_task(_reload_on(hung_up, assembly))
+        reloader = asyncio.create_task(_reload_on(hung_up, assembly, notifier))
+        notifier.ready(assembly.address)
         await stop.wait()
+        notifier.stopping(assembly.server.drain)
         reloader.cancel()
         log.info("draining", turns=assembly.gateway.admission.open_turns)
+    alive.cancel()
     log.info("stopped")
 
 
-async def _reload_on(hung_up: asyncio.Event, assembly: Assembly) -> None:
+async def _reload_on(hung_up: asyncio.Event, assembly: Assembly, notifier: Notifier) -> None:
     while await hung_up.wait():
         hung_up.clear()
+        notifier.reloading()
         with contextlib.suppress(GatewayError):  # It is in the log.
             await assembly.reload("")
+        notifier.ready(assembly.address)
 
 
 async def _link(assembly: Assembly) -> str | None:
@@ -107,7 +127,7 @@ async def _link(assembly: Assembly) -> str | None:
         with contextlib.suppress(GatewayError):  # That user may have been disabled.
             token = assembly.gateway.sign_ins.link(FIRST_ADMIN)
             await assembly.gateway.actions.record("", "sign_in.link", {"user": FIRST_ADMIN})
-            return sign_in_url(assembly.address, token)
+            return sign_in_url(assembly.server.outside(assembly.address), token)
     return None
 
 

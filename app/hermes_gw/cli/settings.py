@@ -3,17 +3,23 @@
 import os
 from collections import Counter
 from collections.abc import Mapping
+from functools import lru_cache, reduce
+from operator import or_
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import GenericAlias
+from typing import Any, ClassVar, Literal, NamedTuple, cast, get_args
 
+import msgspec
 from msgspec.structs import replace
 
 from hermes_gw.access.identify import JWT
 from hermes_gw.access.roles import BUILT_IN, RoleSettings, with_built_in_rights
 from hermes_gw.access.settings import AuthSettings
+from hermes_gw.api.grpc.settings import GrpcSettings
 from hermes_gw.api.settings import ServerSettings
 from hermes_gw.channels.table import AnyChannel
 from hermes_gw.cli.options import Place
+from hermes_gw.cli.plugins import load_plugins
 from hermes_gw.cluster.settings import ClusterSettings
 from hermes_gw.config.reader import convert, read_tree
 from hermes_gw.core.errors import ConfigError
@@ -26,19 +32,24 @@ from hermes_gw.insight.alerts.settings import AlertSettings, ToChannel
 from hermes_gw.insight.evolution.settings import EvolutionSettings
 from hermes_gw.insight.settings import ObservabilitySettings
 from hermes_gw.memory.settings import MemorySettings
-from hermes_gw.models.settings import AUTO, FIRST_SERVED, HINTS, ModelSettings, RoutingSettings
+from hermes_gw.models.settings import AUTO, FIRST_SERVED, HINTS, ModelSettings, Provider, RoutingSettings
 from hermes_gw.outbound.settings import OutboundSettings
+from hermes_gw.plugin import Plugin
 from hermes_gw.sandbox.settings import SandboxSettings
 from hermes_gw.sessions.settings import SessionSettings
 from hermes_gw.tools.custom.settings import CustomTool, Workflow
 from hermes_gw.tools.mcp.settings import McpServerSettings, check_ids
 from hermes_gw.tools.settings import ToolsSettings
 
-_CHANNELS = {"api", "ws", "openai", "mcp", "cli"}
+_CHANNELS = {"api", "ws", "openai", "mcp", "cli", "grpc"}
 
 
 class Configuration(Settings, frozen=True):
+    plugged: ClassVar[Plugin] = Plugin()
+    """What the `plugins` have registered."""
+
     server: ServerSettings = ServerSettings()
+    grpc: GrpcSettings = GrpcSettings()
     models: tuple[ModelSettings, ...] = ()
     routing: RoutingSettings = RoutingSettings()
     agents: tuple[AgentSettings, ...] = (DEFAULT_AGENT,)
@@ -58,6 +69,7 @@ class Configuration(Settings, frozen=True):
     evolution: EvolutionSettings = EvolutionSettings()
     cluster: ClusterSettings = ClusterSettings()
     sandbox: SandboxSettings = SandboxSettings()
+    plugins: tuple[str, ...] = ()
     private_files: tuple[str, ...] = ()
     outbound: OutboundSettings = OutboundSettings()
     observability: ObservabilitySettings = ObservabilitySettings()
@@ -93,6 +105,8 @@ class Configuration(Settings, frozen=True):
         for name in self.quota.agents:
             _refer(name, {agent.name for agent in self.agents}, "`quota.agents`")
         check_ids(self.mcp_servers)
+        if self.memory.service and self.plugged.store is not None:
+            raise ValueError("`memory.service` and a plugin are both to be the memory store; choose one")
 
     def _check_channels(self) -> None:
         own = {channel.name for channel in self.channels}
@@ -115,6 +129,28 @@ class Configuration(Settings, frozen=True):
 def _refer(name: str, known: set[str], where: str) -> None:
     if name not in known:
         raise ValueError(f"{where} names `{name}`, which is not one of: {', '.join(sorted(known)) or '(none)'}")
+
+
+class _Plugins(Settings, frozen=True):
+    plugins: tuple[str, ...] = ()
+
+
+@lru_cache(4)
+def _extended(plugin: Plugin) -> type[Configuration]:
+    """The configuration's type, with the plugins' types of channel and providers among its choices."""
+    providers: Any = Literal.__getitem__((*get_args(Provider), *plugin.providers))
+    model = msgspec.defstruct(
+        "ModelSettings",
+        [("provider", providers, "openai")],
+        bases=(ModelSettings,),
+        namespace={"plugged": plugin.providers},
+    )
+    channel = reduce(or_, plugin.channels.values(), AnyChannel)
+    fields: Any = [
+        (name, GenericAlias(tuple, (kind, ...)), ()) for name, kind in (("models", model), ("channels", channel))
+    ]
+    kind = msgspec.defstruct("Configuration", fields, bases=(Configuration,), namespace={"plugged": plugin})
+    return cast("type[Configuration]", kind)
 
 
 class Flags(NamedTuple):
@@ -148,7 +184,10 @@ def load(place: Place, environment: Mapping[str, str], flags: Flags = Flags()) -
     if (model := _flagged_model(flags)) and isinstance(models := tree.get("models", []), list):
         others = [other for other in models if not isinstance(other, dict) or other.get("name") != model["name"]]
         tree["models"] = [model, *others]
-    configuration = convert(tree, Configuration, str(place.config) if has_file else "The options")
+    source = str(place.config) if has_file else "The options"
+    plugins = convert({"plugins": tree.get("plugins")}, _Plugins, source).plugins
+    configuration = convert(tree, _extended(load_plugins(plugins)) if plugins else Configuration, source)
+    private += map(Path, plugins)
     private += (place.config.parent / name for name in configuration.private_files)
     private += [Path(log_file)] if (log_file := configuration.observability.log_file) else []
     private += [Path(configuration.server.tls.key)] if configuration.server.tls else []
@@ -193,6 +232,10 @@ def _anchor_paths(tree: dict[str, Any], folder: Path) -> None:
     server, models = tree.get("server"), tree.get("models")
     anchor(server.get("tls") if isinstance(server, dict) else None, "certificate", "key")
     anchor(tree.get("outbound"), "ca_file")
+    if isinstance(plugins := tree.get("plugins"), list):
+        by_place = {str(place): path for place, path in enumerate(plugins)}
+        anchor(by_place, *by_place)
+        tree["plugins"] = list(by_place.values())
     anchor(tree.get("observability"), "log_file")
     for model in models if isinstance(models, list) else ():
         anchor(model, "path")

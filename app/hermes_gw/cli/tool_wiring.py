@@ -7,6 +7,7 @@ import msgspec
 
 from hermes_gw.cli.settings import Configuration
 from hermes_gw.config.reader import convert
+from hermes_gw.core.errors import ConfigError
 from hermes_gw.core.sandbox import Sandbox
 from hermes_gw.outbound.client import Client
 from hermes_gw.tools.builtin.catalog import built_in_tools
@@ -14,7 +15,7 @@ from hermes_gw.tools.contract import Tool
 from hermes_gw.tools.custom.catalog import check_storable, custom_tool
 from hermes_gw.tools.custom.settings import CustomTool
 from hermes_gw.tools.plans.tools import check_workflows
-from hermes_gw.tools.registry import MCP_PREFIX, Build, check_custom
+from hermes_gw.tools.registry import MCP_PREFIX, SEARCH_TOOL, Build, check_custom
 
 # These need a running gateway, so `check` does not have them.
 _GATEWAYS_OWN = ("remember", "recall", "forget", "search_knowledge", "schedule")
@@ -38,6 +39,11 @@ def plan_tools(
         return custom_tool(stored, *surroundings)
 
     built_in = [*built_in_tools(*surroundings), *extra]
+    for tool in configuration.plugged.tools:
+        name = tool.definition.name
+        if name in {SEARCH_TOOL, *_GATEWAYS_OWN, *(t.definition.name for t in built_in)} or name.startswith(MCP_PREFIX):
+            raise ConfigError(f"A plugin's tool cannot be named `{name}`: another tool has that name.")
+        built_in.append(tool)
     custom = [custom_tool(definition, *surroundings) for definition in configuration.custom_tools]
     check_custom(custom, built_in)
     servers = tuple(f"{MCP_PREFIX}{server.id}_" for server in configuration.mcp_servers)

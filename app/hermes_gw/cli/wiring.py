@@ -37,6 +37,7 @@ from hermes_gw.gateway.schedules import jobs
 from hermes_gw.insight.alerts import history
 from hermes_gw.insight.audit import AUDIT
 from hermes_gw.memory import service as memory
+from hermes_gw.memory.contract import MemoryStore
 from hermes_gw.models.catalog import Catalog
 from hermes_gw.models.local.server import LocalServer
 from hermes_gw.models.model import counter_of
@@ -58,6 +59,7 @@ from hermes_gw.tools.mcp.servers import Servers
 
 if TYPE_CHECKING:
     from hermes_gw.access.jwts import Jwts
+    from hermes_gw.api.grpc.memory_client import MemoryClient
 
 STREAM_KINDS = (
     StreamKind(session_events.PREFIX, session_events.SessionEvent, (SESSIONS, SPEND, AUDIT, *SESSION_PROJECTIONS)),
@@ -99,7 +101,8 @@ async def check(
     configuration: Configuration, data_dir: Path, environment: Mapping[str, str], log: Log, tools: Sequence[Tool] = ()
 ) -> None:
     """Build all that can fail, with every file that the configuration names, and start nothing."""
-    check_exposure(configuration.server.listen, configuration.server)
+    for listen in filter(None, (configuration.server.listen, configuration.grpc.listen)):
+        check_exposure(listen, configuration.server)
     if configuration.server.tls:
         Certificate(configuration.server.tls)
     if (path := configuration.observability.log_file) and not _writable(Path(path)):
@@ -152,6 +155,8 @@ class Assembly:
         self.client = self._client = client
         self._surroundings = surroundings
         self._reloading = asyncio.Lock()
+        self._memory_client: MemoryClient | None = None
+        self.grpc_address: str | None = None
         gateway.housekeeping.chores += self._expire_audit, self.insight.evolution.chore
         self._housekeeping: asyncio.Task[None] | None = None
 
@@ -181,8 +186,9 @@ class Assembly:
         gateway.users.configure(Roles(configuration.roles))
         gateway.identifier.jwts, gateway.sign_ins.settings = jwts, configuration.auth
         gateway.sessions.configure(configuration.session)
-        gateway.intents.configure(configuration.intent)
-        gateway.keeper.configure(configuration.memory)
+        gateway.intents.configure(configuration.intent, configuration.plugged.detectors)
+        gateway.stages.plugged = configuration.plugged.stages
+        gateway.memory.configure(configuration.memory, self._memory_store(configuration))
         gateway.schedules.settings = configuration.schedules
         gateway.caps.configure(configuration.quota)
         gateway.channels.adopt(channels, configuration.channels)
@@ -191,8 +197,22 @@ class Assembly:
         self.insight.configure(configuration.observability, configuration.alerts)
         self.insight.evolution.settings = configuration.evolution
         self.cluster.settings, self._work.configuration = configuration.cluster, configuration
-        self.server = configuration.server
+        self.server, self.grpc = configuration.server, configuration.grpc
         self.public_metrics = configuration.observability.public_metrics
+
+    def _memory_store(self, configuration: Configuration) -> MemoryStore | None:
+        self.close_memory_client()
+        if (service := configuration.memory.service) is None:
+            return configuration.plugged.store
+        from hermes_gw.api.grpc.memory_client import MemoryClient
+
+        self._memory_client = MemoryClient(service, configuration.outbound, self._surroundings.environment)
+        return self._memory_client
+
+    def close_memory_client(self) -> None:
+        if self._memory_client is not None:
+            self._memory_client.close()
+        self._memory_client = None
 
     async def reload(self, by: str) -> list[str]:
         async with self._reloading:
@@ -206,16 +226,18 @@ class Assembly:
         return pending
 
     async def _reload(self) -> list[str]:
-        around, old = self._surroundings, self.server
+        around, old, grpc = self._surroundings, self.server, self.grpc
         configuration, log = around.read(), around.log
         await check(configuration, around.data_dir, around.environment, log, around.tools)
         self.apply(configuration)
         self._open_log()
         self.server = replace(self.server, listen=old.listen, tls=self.server.tls if self.tls else None)
+        self.grpc = grpc
         self.gateway.catalog.warm_up()
         self.sandbox.warm_up()
         changed = {
             "server.listen": configuration.server.listen != old.listen,
+            "grpc.listen": configuration.grpc != grpc,
             "server.tls": (configuration.server.tls is None) != (self.tls is None),
         }
         pending = [name for name, differs in changed.items() if differs]
@@ -232,11 +254,15 @@ class Assembly:
             self.gateway.log.error("log_file_failed", cause=error.strerror)
 
     def notes(self) -> dict[str, str]:
-        broken = {f"tool {name}": f"off: {cause}" for name, cause in self.gateway.toolbox.registry.broken.items()}
+        others = {f"tool {name}": f"off: {cause}" for name, cause in self.gateway.toolbox.registry.broken.items()}
         statuses = self.gateway.channels.statuses() if self.address else []
         channels = {f"channel {s.name}": f"{s.state}: {s.cause}" if s.cause else s.state for s in statuses}
+        if outside := self.gateway.memory.outside:
+            others["memory store"] = f"down: {outside.problem}" if outside.problem else "outside"
+        if self.grpc_address:
+            others["gRPC"] = f"on {self.grpc_address}"
         return {"sandbox": f"off: {self.sandbox.unavailable}" if self.sandbox.unavailable else self.sandbox.level} | (
-            self.mcp.notes() | broken | channels
+            self.mcp.notes() | others | channels
         )
 
     async def examine(self) -> list[Finding]:
@@ -318,6 +344,7 @@ async def assemble(surroundings: Surroundings, configuration: Configuration) -> 
         stack.push_async_callback(gateway.keeper.close)
         assembly = Assembly(gateway, journal, client, sandbox, surroundings)
         stack.push_async_callback(assembly.mcp.close)
+        stack.callback(assembly.close_memory_client)
         assembly.apply(configuration)
         stack.push_async_callback(assembly.drain, 0)
         yield assembly

@@ -3,12 +3,14 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from itertools import chain
 from typing import Literal
 
 from hermes_gw.access.roles import MEMORY
 from hermes_gw.core.errors import GatewayError
 from hermes_gw.core.journal import Entry
 from hermes_gw.core.messages import Message
+from hermes_gw.core.tasks import spawn
 from hermes_gw.engine.context import Job, Services
 from hermes_gw.engine.intent.settings import Effects
 from hermes_gw.engine.live import Stopped
@@ -16,6 +18,7 @@ from hermes_gw.engine.prompt import Prompter
 from hermes_gw.engine.records import call_entries
 from hermes_gw.engine.toolbox import Toolbox
 from hermes_gw.engine.window import Background, Line
+from hermes_gw.memory.contract import MemoryStore, Scope
 from hermes_gw.memory.events import Origin, Shelf
 from hermes_gw.memory.personal import shelves_of
 from hermes_gw.memory.service import Memory
@@ -34,6 +37,7 @@ PROFILE, FACTS, SUMMARIES, PASSAGES = 10, 5, 3, 4
 EMBEDDED_TOKENS = 400
 """Of a text, so much is embedded. Small models take 512 of their own tokens."""
 _AFTER_FAILURE_SECONDS = 30
+_LONGEST_QUERY = 2000
 
 
 def embedding_model(memory: Memory, router: Router) -> Model | None:
@@ -89,6 +93,7 @@ async def recall(
     if not (
         stated
         or session.recalled
+        or (personal and services.memory.outside)
         or (personal and (owner in stocked["facts"] or (effects.summaries and owner in stocked["summaries"])))
         or (effects.knowledge and stocked["knowledge"])
     ):
@@ -107,7 +112,9 @@ class _Recall:
         self._asked = asked
         self._model = model
         self._owner = job.session.created.user
-        self._own = shelves_of(self._owner) if personal else ()
+        self._outside = self._memory.outside if personal else None
+        self._own = shelves_of(self._owner) if personal and not self._outside else ()
+        self._from_outside: set[str] = set()
         self._collections = self._memory.knowledge.readable(job.identity, self._owner)
         self._call: EmbeddingCall | None = None
         self._outcome: Literal["ok", "slow", "failed"] = "ok"
@@ -124,7 +131,7 @@ class _Recall:
         began, items, fresh = services.sessions.clock(), tuple[str, ...](), False
         state, background = self._memory.settled.get(job.session.id, (None, None))
         try:
-            if not stated and state == self._state(effects):
+            if not stated and not self._outside and state == self._state(effects):
                 self._background = background
             else:
                 with job.live:
@@ -163,11 +170,11 @@ class _Recall:
         async with asyncio.timeout(self._memory.settings.timeout):
             if stated:
                 # A wish is stored even if the turn cannot wait for it.
-                services.background.add(task := asyncio.create_task(self._store(stated)))
-                task.add_done_callback(services.background.discard)
-                await asyncio.shield(task)
+                await asyncio.shield(spawn(services.background, self._store(stated)))
             state, added = self._state(effects), await self._read(effects, is_new)
-        if self._has_all and session.created.kind == "kept":
+            if self._outside:
+                await self._read_outside(self._outside, effects)
+        if self._has_all and not self._outside and session.created.kind == "kept":
             self._memory.settled.keep(session.id, (state, self._background))
         return added
 
@@ -182,8 +189,11 @@ class _Recall:
         origin = origin_in(self._job.session, self._job.identity.user, self._asked.id)
         for text in stated:
             try:
-                await self._services.allowance.check_storage(self._owner)
-                await self._memory.personal.remember(self._owner, text, origin)
+                if self._outside:
+                    await self._outside.write(Scope(self._owner, origin), text, "fact", None)
+                else:
+                    await self._services.allowance.check_storage(self._owner)
+                    await self._memory.personal.remember(self._owner, text, origin)
             except Exception as error:  # noqa: BLE001 - the task ends here
                 self._failed(error)
 
@@ -193,7 +203,8 @@ class _Recall:
             self._changes = shelves.changes
             self._collections = self._memory.knowledge.readable(self._job.identity, self._owner)
             try:
-                self._background = self._background.only(shelves.holding(self._background.ids, self._shelves))
+                own = [id for id in self._background.ids if id not in self._from_outside]
+                self._background = self._background.only({*shelves.holding(own, self._shelves), *self._from_outside})
             except GatewayError as error:
                 self._failed(error)
                 self._background = self._background.only(())
@@ -240,6 +251,26 @@ class _Recall:
             return tuple(line.id for line in new), False
         self._background = with_profile({here: wanted}, said | {line.id: here for line in wanted})
         return tuple(line.id for line in wanted), True
+
+    async def _read_outside(self, store: MemoryStore, effects: Effects) -> None:
+        """Its notes stand before this message in this turn only: no copy is kept that forgetting could miss."""
+        job, here, old = self._job, self._asked.id, self._background
+        scope, query = Scope(self._owner, Origin(job.identity.user)), self._asked.words.strip()[:_LONGEST_QUERY]
+        calls = [store.profile(scope, PROFILE), store.search(scope, query, FACTS)]
+        calls += [store.summaries(scope, SUMMARIES)] if effects.summaries else []
+        answers = await asyncio.gather(*calls, return_exceptions=True)
+        if failure := next((answer for answer in answers if isinstance(answer, BaseException)), None):
+            raise failure
+        notes = chain.from_iterable(answer for answer in answers if not isinstance(answer, BaseException))
+        items = {
+            note.id: Item(0, note.id, note.kind, note.at, Origin("a member"), note.text)
+            for note in notes
+            if not (note.kind == "summary" and note.session == job.session.id)
+        }
+        room = self._prompter.background_limit(self._model) - old.tokens - old.frame
+        if lines := _fitting([self._line(item) for item in items.values()], room):
+            self._from_outside = {line.id for line in lines}
+            self._background = Background({**old.before, here: [*lines, *old.before.get(here, ())]}, (), old.frame)
 
     async def _search(
         self, effects: Effects, facts: list[Stock], profile: list[Item], present: set[str], opening: bool

@@ -1,4 +1,4 @@
-"""Whether a turn may begin: backpressure first, then the caps that always stop, then the quotas that may yield."""
+"""Whether a turn may begin: the disk and backpressure, then the caps that always stop, then quotas that may yield."""
 
 import asyncio
 import contextlib
@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from hermes_gw.core.errors import OverQuota, Unavailable
+from hermes_gw.core.journal import Journal
 from hermes_gw.core.rates import Bucket, SlidingMinute
 from hermes_gw.core.recent import Recent
 from hermes_gw.gateway.caps import Caps
@@ -24,8 +25,9 @@ _EDITS_PER_REQUEST, _LEAST_EDITS = 5, 60
 class Admission:
     """Implements the engine's `Allowance`."""
 
-    def __init__(self, caps: Caps) -> None:
+    def __init__(self, caps: Caps, journal: Journal) -> None:
         self.caps = caps
+        self._journal = journal
         self.check_cost, self.check_tool_call, self.check_storage = (
             caps.check_cost,
             caps.check_tool_call,
@@ -45,6 +47,7 @@ class Admission:
 
     async def admit(self, payer: Payer, session: Session, priority: Priority, *, may_degrade: bool = True) -> bool:
         """Whether the turn is degraded. It then counts as open until `leave`."""
+        self.check_room()
         self._shed(priority)
         await self.caps.check_storage(payer.user)
         self.caps.check_cost(payer)
@@ -69,6 +72,7 @@ class Admission:
 
     async def admit_edit(self, user: str) -> None:
         """For what adds to a session without a turn. It has a rate of its own, so that it uses up no turn's."""
+        self.check_room()
         await self.caps.check_storage(user)
         if (limit := self.caps.of_user(user).max_requests_per_minute) is not None:
             limit, now, minute = (
@@ -79,6 +83,13 @@ class Admission:
             if wait := minute.wait(now, limit):
                 raise OverQuota(f"Your quota of {limit:,} changes to sessions a minute is used up.", retry_after=wait)
             minute.take(now)
+
+    def check_room(self) -> None:
+        """Raises StorageError, after which a channel's message or a schedule waits and is tried again."""
+        self._journal.check_room(self.caps.settings.min_free_disk)
+
+    async def give_back(self) -> None:
+        await self._journal.give_back(self.caps.settings.min_free_disk)
 
     def enter(self, payer: Payer, session_id: str) -> None:
         self.open_turns += 1
@@ -124,7 +135,7 @@ class Admission:
         else:
             shed = self.shedding if priority == "normal" else load >= marks.high * _HEADROOM[priority]
         if shed:
-            raise Unavailable("The gateway is overloaded. Try again shortly.", code="overloaded", retry_after=2)
+            raise overloaded()
 
     def _over(self, payer: Payer, session: Session) -> OverQuota | None:
         quota, now = self.caps.of_user(payer.user), time.monotonic()
@@ -181,6 +192,10 @@ class Admission:
         finally:
             self.queued -= 1
             self._queued -= Counter((payer.user,))
+
+
+def overloaded() -> Unavailable:
+    return Unavailable("The gateway is overloaded. Try again shortly.", code="overloaded", retry_after=2)
 
 
 def _scopes(payer: Payer) -> tuple[tuple[str, str], ...]:

@@ -18,6 +18,7 @@ from hermes_gw.engine.results import TurnResult
 from hermes_gw.gateway import phrases as p
 from hermes_gw.gateway.claims import IDEMPOTENCY, Claimed, Claims, fingerprint
 from hermes_gw.gateway.inbound import Inbound, Receipt
+from hermes_gw.memory.contract import scope_of
 from hermes_gw.models.request import Delta
 from hermes_gw.models.settings import AUTO
 from hermes_gw.sessions import editing
@@ -81,7 +82,7 @@ class Commands:
         gateway, parts = self._gateway, inbound.messages[-1].parts
         command = command_in(parts[0].text) if len(parts) == 1 and isinstance(parts[0], Text) else None
         if command is None:
-            return await gateway.submit(inbound)
+            return await gateway.submit(await gateway.stages.on(inbound))
         return await self.run(command, inbound)
 
     async def run(self, command: Command, inbound: Inbound) -> Receipt | Said:
@@ -267,9 +268,9 @@ class _Run:
         self._identity.require(MEMORY)
         keeper, user, words = self._gateway.keeper, self._identity.user, self._argument.split()
         if len(words) == 2 and words[0].lower() in ("forget", "delete"):
-            await keeper.forget(user, words[1])
+            await keeper.store.forget(scope_of(user), words[1])
             return self.say(p.FORGOTTEN)
-        items = await keeper.listing(user, self._argument or None, _MEMORIES_SHOWN)
+        items, _ = await keeper.listing(user, self._argument, _MEMORIES_SHOWN)
         lines = [f"- `{item.id}` {literal(' '.join(item.text.split())[:300])}" for item in items]
         return Said("\n".join(lines), self._session) if lines else self.say(p.NO_MEMORIES)
 

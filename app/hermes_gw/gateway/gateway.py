@@ -32,6 +32,7 @@ from hermes_gw.gateway.placement import Placement
 from hermes_gw.gateway.schedules.service import Schedules
 from hermes_gw.gateway.schedules.tool import schedule_tool
 from hermes_gw.gateway.settings import QuotaSettings
+from hermes_gw.gateway.stages import Stages
 from hermes_gw.memory.service import Memory
 from hermes_gw.models.catalog import Catalog
 from hermes_gw.outbound.client import Client
@@ -63,7 +64,7 @@ class Gateway:
         self.outbox = Outbox(self.sessions)
         self.strategies = Strategies(journal, clock)
         self.agents = Agents(journal, catalog, self.identifier, self.strategies)
-        self.intents = Intents(journal)
+        self.intents = Intents(journal, log)
         self.memory = Memory(journal, clock)
         self.services = Services(
             self.sessions,
@@ -85,6 +86,7 @@ class Gateway:
         self.intake = Intake(self.sessions, catalog, self.agents, self.admission, self.lanes, self.toolbox)
         self.placement = Placement(self.sessions, self.intake, self.lanes)
         self.submit = self.placement.submit
+        self.stages = Stages(log)
         self.commands = Commands(self)
         self.housekeeping = Housekeeping(self.sessions, self.outbox, self.toolbox.files, log)
         self.channels = Channels(self, client)

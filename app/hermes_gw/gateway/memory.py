@@ -16,12 +16,12 @@ from hermes_gw.gateway.admission import Admission
 from hermes_gw.gateway.agents import Agents
 from hermes_gw.gateway.memory_embedding import CHANNEL, Embedder
 from hermes_gw.gateway.memory_forgetting import sessions_repeating
+from hermes_gw.gateway.memory_store import OwnStore, note_of
 from hermes_gw.gateway.memory_summaries import Summaries
 from hermes_gw.gateway.memory_tools import memory_tools
 from hermes_gw.memory import tables
-from hermes_gw.memory.events import Cleared, Dropped, Embedded, Filed, Granted, Kept, Origin, Shelf
-from hermes_gw.memory.personal import shelves_of
-from hermes_gw.memory.settings import MemorySettings
+from hermes_gw.memory.contract import MemoryStore, Note, scope_of
+from hermes_gw.memory.events import Cleared, Dropped, Embedded, Filed, Granted, Kept, Shelf
 from hermes_gw.memory.shelves import Item
 from hermes_gw.models.calls import EmbeddingCall
 from hermes_gw.models.catalog import Catalog
@@ -58,7 +58,8 @@ def check_has_memory(identity: Identity) -> None:
 
 class MemoryKeeper:
     def __init__(self, services: Services, catalog: Catalog, agents: Agents, admission: Admission) -> None:
-        self.tools = memory_tools(services, self.search)
+        self.tools = memory_tools(services, self.search, lambda: self.store)
+        self._own = OwnStore(services, self.search)
         self._services = services
         self._memory = memory = services.memory
         self._catalog = catalog
@@ -74,8 +75,9 @@ class MemoryKeeper:
     async def load(self) -> None:
         await self._memory.load()
 
-    def configure(self, settings: MemorySettings) -> None:
-        self._memory.configure(settings)
+    @property
+    def store(self) -> MemoryStore:
+        return self._memory.outside or self._own
 
     def start(self) -> None:
         self._summaries.running = self._embedder.running = True
@@ -129,15 +131,10 @@ class MemoryKeeper:
                 meaning = await meaning_of(memory, model, call, query)
         return await memory.search(stocks, query, limit, meaning)
 
-    async def listing(self, owner: str, query: str | None, limit: int) -> list[Item]:
-        if query and query.strip():
-            return await self.search(shelves_of(owner), query, limit, owner)
-        return await self._memory.personal.listing(owner, limit)
-
-    async def add(self, owner: str, text: str, replaces: str | None = None) -> Item:
-        await self._caps.check_storage(owner)
-        return await self._memory.personal.remember(owner, text, Origin(owner), replaces)
-
-    async def forget(self, owner: str, id: str) -> None:
-        """Raises NotFound."""
-        await self._memory.personal.forget(owner, id)
+    async def listing(self, owner: str, query: str, limit: int, cursor: int = 0) -> tuple[list[Note], int | None]:
+        """A page, and the cursor of the next."""
+        if query.strip() or self._memory.outside:
+            notes = (await self.store.search(scope_of(owner), query.strip(), cursor + limit + 1))[cursor:]
+            return list(notes[:limit]), cursor + limit if len(notes) > limit else None
+        items = await self._memory.personal.listing(owner, limit + 1, cursor or None)
+        return list(map(note_of, items[:limit])), items[limit - 1].row if len(items) > limit else None

@@ -20,6 +20,7 @@ from hermes_gw.engine.side_calls import SideCalls
 from hermes_gw.engine.summariser import summarise
 from hermes_gw.engine.window import without
 from hermes_gw.gateway.agents import Agents
+from hermes_gw.memory.contract import Scope
 from hermes_gw.memory.events import Origin
 from hermes_gw.models.chat import ChatCall, Sized
 from hermes_gw.models.lessons import Lessons
@@ -131,16 +132,22 @@ class Summaries:
             return
         owner, version, view = session.created.user, session.version, session.view
         done = sessions.journal.lookup("SELECT version FROM summarised WHERE session = ?", (id,))
-        forgot_at, earlier = personal.forgot_at(owner, id), await personal.summary_of(owner, id)
+        forgot_at, outside = personal.forgot_at(owner, id), self._memory.outside
+        earlier = None if outside else await personal.summary_of(owner, id)
         messages = session.transcript.messages(view, session.views[earlier.origin.version].length if earlier else 0)
         if not earlier or earlier.at <= forgot_at:
             messages = list(dropwhile(lambda message: message.role != "user" or message.at <= forgot_at, messages))
         changed = not done or session.views[done[0][0]].last != view.last
         if changed and any(message.role == "assistant" for message in messages) and (job := self._job(session)):
-            await self._services.allowance.check_storage(owner)
+            # No call is spent on a summary that could not be kept.
+            await (outside.check() if outside else self._services.allowance.check_storage(owner))
             text = await self._write(job, earlier.text if earlier else "", without(_end_of(messages), session.refused))
             origin = Origin(job.turn.accepted.payer.user, id, version, messages[-1].id)
-            await personal.keep_summary(owner, text, origin, forgot_at)
+            if outside is None:
+                await personal.keep_summary(owner, text, origin, forgot_at)
+            elif personal.forgot_at(owner, id) == forgot_at:
+                await outside.write(Scope(owner, origin), text, "summary", None)
+                await personal.pass_over(id, version)
         else:
             await personal.pass_over(id, version)
         self._failures.pop(id, None)

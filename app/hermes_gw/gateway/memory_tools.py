@@ -1,6 +1,6 @@
 """`remember`, `recall`, `forget` and `search_knowledge`. Whose memory it is follows from the session alone."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from msgspec import Struct
@@ -11,15 +11,14 @@ from hermes_gw.core.ids import moment
 from hermes_gw.core.tools import ToolError
 from hermes_gw.engine.background import origin_in
 from hermes_gw.engine.context import Services
-from hermes_gw.memory.events import Shelf
+from hermes_gw.gateway.memory_store import Search
+from hermes_gw.memory.contract import MemoryStore, Scope
+from hermes_gw.memory.events import Origin
 from hermes_gw.memory.knowledge import PERMISSION
-from hermes_gw.memory.personal import shelves_of
-from hermes_gw.memory.shelves import Item
 from hermes_gw.memory.wording import source_of
 from hermes_gw.tools.builtin.base import TEXT, schema
 from hermes_gw.tools.contract import Definition, Tool, ToolContext
 
-Search = Callable[[Sequence[Shelf], str, int, str], Awaitable[list[Item]]]
 Work = Callable[[ToolContext, dict[str, Any]], Awaitable[Any]]
 
 _MEMORIES, _PASSAGES = 10, 5
@@ -42,27 +41,28 @@ class _Tool(Struct, frozen=True):
             raise ToolError(error.message) from error
 
 
-def memory_tools(services: Services, search: Search) -> list[Tool]:
+def _scope(context: ToolContext) -> Scope:
+    return Scope(context.owner, Origin(context.identity.user, context.session_id))
+
+
+def memory_tools(services: Services, search: Search, store: Callable[[], MemoryStore]) -> list[Tool]:
     memory = services.memory
 
     async def remember(context: ToolContext, arguments: dict[str, Any]) -> dict[str, str]:
-        await services.allowance.check_storage(context.owner)
         session = await services.sessions.load(context.session_id)
         turn = session.turns.get(context.trace_id)
         message = turn.input.messages[-1].id if turn and turn.input.messages else ""
         origin = origin_in(session, context.identity.user, message)
-        item = await memory.personal.remember(context.owner, arguments["text"], origin, arguments.get("replaces"))
-        return {"id": item.id}
+        note = await store().write(Scope(context.owner, origin), arguments["text"], "fact", arguments.get("replaces"))
+        return {"id": note.id}
 
     async def recall(context: ToolContext, arguments: dict[str, Any]) -> dict[str, Any]:
-        found = await search(shelves_of(context.owner), arguments["query"], _MEMORIES, context.identity.user)
-        if not any(map(str.isalnum, arguments["query"])):
-            found = await memory.personal.listing(context.owner, _MEMORIES)
-        await memory.personal.note_shown(context.session_id, found)
-        return {"items": [{"id": item.id, "date": f"{moment(item.at):%Y-%m-%d}", "text": item.text} for item in found]}
+        query = arguments["query"] if any(map(str.isalnum, arguments["query"])) else ""
+        found = await store().search(_scope(context), query, _MEMORIES)
+        return {"items": [{"id": note.id, "date": f"{moment(note.at):%Y-%m-%d}", "text": note.text} for note in found]}
 
     async def forget(context: ToolContext, arguments: dict[str, Any]) -> dict[str, bool]:
-        await memory.personal.forget(context.owner, arguments["id"], context.session_id)
+        await store().forget(_scope(context), arguments["id"])
         return {"forgotten": True}
 
     async def search_knowledge(context: ToolContext, arguments: dict[str, Any]) -> dict[str, Any]:

@@ -110,7 +110,8 @@ class _Reading:
     def replayed(self, with_prompts: bool) -> ReplayedTurn:
         prompts = list(map(self._reader.text, self.references)) if with_prompts else []
         answers = [prompt for prompt, purpose in zip(prompts, self.purposes, strict=False) if purpose == "answer"]
-        said = read_back(answers[-1]).messages if answers and b"<background>" in answers[-1] else ()
+        last = read_back(answers[-1]) if answers and b"<background>" in answers[-1] else None
+        said = last.messages if last else ()
         blocks = [block for message in said if message.role == "user" for block in _BACKGROUND.findall(message.text)]
         blocks = [block for block in blocks if block not in self._typed]
         return ReplayedTurn(

@@ -83,6 +83,8 @@ class Reruns:
         if "answer" not in turn.purposes:
             raise Conflict("No prompt was sent in that turn, so there is nothing to run again.")
         recorded = read_back(bytes(turn.prompts[turn.purposes.index("answer")]))
+        if recorded is None:
+            raise Conflict("That prompt is in the format of a plugin's provider, which the gateway cannot read back.")
         sessions, router, agent = self._services.sessions, self._catalog.router, self._agent(turn.agent)
         # The agent's `models` say where its conversations may go, and a re-run is no way around that.
         # If the agent is gone, all that is known is that this one could go to its own model.

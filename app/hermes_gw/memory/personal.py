@@ -24,6 +24,14 @@ def shelves_of(owner: str) -> tuple[Shelf, Shelf]:
     return Shelf("facts", owner), Shelf("summaries", owner)
 
 
+def checked_text(text: str, most: int) -> str:
+    if len(text := text.strip()) > most:
+        raise TooLarge(f"A memory holds at most {most:,} characters, and this has {len(text):,}.")
+    if not any(map(str.isalnum, text)):
+        raise BadInput("A memory needs some words.")
+    return text
+
+
 def _rank_mark(key: bytes, rank: int) -> int:
     return mark(key, f"\0\0\0rank {rank}")
 
@@ -43,12 +51,11 @@ class Personal:
             return found[0]
         raise NotFound("There is no such memory.")
 
-    async def remember(self, owner: str, text: str, origin: Origin, replaces: str | None = None) -> Item:
+    async def remember(
+        self, owner: str, text: str, origin: Origin, replaces: str | None = None, *, profile: bool = False
+    ) -> Item:
         """The item that now says it, which for a duplicate is the one that was there."""
-        if len(text := text.strip()) > self.max_characters:
-            raise TooLarge(f"A memory holds at most {self.max_characters:,} characters, and this has {len(text):,}.")
-        if not any(map(str.isalnum, text)):
-            raise BadInput("A memory needs some words.")
+        text = checked_text(text, self.max_characters)
         shelf, fact = Shelf("facts", owner), read_fact(text)
         # In a group, each member's "I" is another person.
         speaker = origin.user if owner.startswith(GROUP_MARK) and fact.first_person else ""
@@ -59,14 +66,15 @@ class Personal:
             key = await self._shelves.key(shelf)
             wording = mark(key, f"{speaker}\0\0{fact.wording}")
             same = await self._duplicate(shelf, wording, origin)
-            if same and old in (None, same) and codes_in(same.text) == codes_in(text):
+            promotes = profile and same and same.kind != "profile"
+            if same and not promotes and old in (None, same) and codes_in(same.text) == codes_in(text):
                 return same
             subjects = [wording, *(mark(key, f"{speaker}\0{subject}") for subject in fact.subjects)]
             if old:
                 sql = "SELECT subject FROM subjects WHERE row = ? AND whole ORDER BY subject = ? DESC"
                 ((its_wording,),) = self._journal.lookup("SELECT wording FROM items WHERE row = ?", (old.row,))
                 subjects += (subject for (subject,) in self._journal.lookup(sql, (old.row, its_wording)))
-            kind: e.Kind = "profile" if fact.profile or (old and old.kind == "profile") else "fact"
+            kind: e.Kind = "profile" if profile or fact.profile or (old and old.kind == "profile") else "fact"
             touches = [mark(key, f"{speaker}\0{subject}") for subject in fact.touches[:_MOST_SUBJECTS]]
             content = e.Content(
                 text,
@@ -128,7 +136,7 @@ class Personal:
             sessions = {*earlier.values(), item.origin.session} - {""}
             if item.kind != "summary":
                 sessions |= await self.sessions_repeating(owner, [*earlier, item.id])
-            await self._note_forgetting(owner, sessions | ({asked_in} - {""}))
+            await self.note_forgetting(owner, sessions | ({asked_in} - {""}))
             for session in sessions:
                 await self._shelves.drop(reversed(self._summaries(session)))
         async with self._shelves.lock(shelf):
@@ -138,10 +146,10 @@ class Personal:
                 self._shelves.stocked[shelf.kind].pop(owner, None)
 
     async def forget_all(self, owner: str) -> None:
-        await self._note_forgetting(owner, [""])
+        await self.note_forgetting(owner, [""])
         await asyncio.gather(*map(self._shelves.clear, shelves_of(owner)))
 
-    async def _note_forgetting(self, owner: str, sessions: Iterable[str]) -> None:
+    async def note_forgetting(self, owner: str, sessions: Iterable[str]) -> None:
         if entries := [Entry(e.Forgot(owner, session)) for session in sorted(sessions)]:
             await self._shelves.extend(e.stream_of(f"forgot/{owner}"), entries)
 

@@ -8,8 +8,10 @@ from hermes_gw.core.ids import HOUR, Clock
 from hermes_gw.core.journal import Journal, StreamKind
 from hermes_gw.core.recent import Recent
 from hermes_gw.memory import index
+from hermes_gw.memory.contract import MemoryStore
 from hermes_gw.memory.events import Shelf
 from hermes_gw.memory.knowledge import Knowledge, shelf_of
+from hermes_gw.memory.outside import OutsideStore
 from hermes_gw.memory.personal import Personal, shelves_of
 from hermes_gw.memory.settings import MemorySettings
 from hermes_gw.memory.shelves import Item, Shelves, Stock
@@ -36,8 +38,10 @@ class Memory:
         self._clock = clock
         self.configure(MemorySettings())
 
-    def configure(self, settings: MemorySettings) -> None:
+    def configure(self, settings: MemorySettings, store: MemoryStore | None = None) -> None:
+        """With a `store`, people's memories are kept there. The knowledge base stays here."""
         self.settings = settings
+        self.outside = None if store is None else OutsideStore(store, settings, self.personal)
         self.personal.max_characters = settings.max_characters
         self.vectors.resize(settings.vector_cache)
         self.embed_not_before = 0.0

@@ -1,9 +1,19 @@
 """The `memory` section."""
 
-from hermes_gw.core.units import Count, Duration, Settings, Share, Size
+from hermes_gw.core.units import Count, Duration, Secret, Settings, Share, Size
+from hermes_gw.outbound.settings import check_url
+
+
+class ServiceSettings(Settings, frozen=True):
+    url: str
+    api_key: Secret | None = None
+
+    def __post_init__(self) -> None:
+        check_url(self.url, "url")
 
 
 class MemorySettings(Settings, frozen=True):
+    service: ServiceSettings | None = None
     timeout: Duration = Duration(2)
     max_characters: Count = 2000
     summaries: bool = True

@@ -81,7 +81,8 @@ class Endpoint:
     def __init__(self, settings: ModelSettings, client: Client, server: Server | None = None) -> None:
         self.settings = settings
         self._note(Facts())
-        self._habits = FORMATS[settings.provider].habits
+        self._kind: type[Format] = (FORMATS | settings.plugged)[settings.provider]
+        self._habits = self._kind.habits
         self._starts_in_reasoning = _guess(settings.quirks.starts_in_reasoning, _STARTS_IN_REASONING, settings)
         self._short_ids = _guess(settings.quirks.short_tool_ids, _SHORT_IDS, settings)
         self._client = client
@@ -94,7 +95,7 @@ class Endpoint:
             self._connect(settings, settings.url)
 
     def _connect(self, settings: ModelSettings, url: str) -> None:
-        self._format: Format = FORMATS[settings.provider](settings, URL(url))
+        self._format: Format = self._kind(settings, URL(url))
         replaced = {name.lower() for name in settings.headers}
         self._headers = {name: value for name, value in self._format.headers.items() if name.lower() not in replaced}
         self._headers |= {name: str(value) for name, value in settings.headers.items()}

@@ -1,6 +1,6 @@
 """The `models` and `routing` sections."""
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import msgspec
 
@@ -46,6 +46,9 @@ class Quirks(Settings, frozen=True):
 
 
 class ModelSettings(Settings, frozen=True):
+    plugged: ClassVar[dict[str, Any]] = {}
+    """The formats of plugins' providers. With plugins, the file is read as a subclass that has them."""
+
     name: Name
     provider: Provider = "openai"
     url: str | None = None

@@ -90,7 +90,7 @@ async def completions(request: ApiRequest) -> Response[dict[str, Any]]:
         idempotency=key,
         traceparent=traceparent(request),
     )
-    receipt = await gateway.submit(inbound)
+    receipt = await gateway.submit(await gateway.stages.on(inbound))
     headers = {"X-Trace-Id": receipt.turn.trace_id}
     if receipt.session.created.kind == "kept":
         headers["X-Session-Id"] = receipt.session.id

@@ -16,13 +16,8 @@ async def approvals(visit: Visit) -> Shown:
 
 async def memory(visit: Visit) -> Shown:
     check_has_memory(visit.user)
-    gateway, owner = visit.gateway, visit.user.user
-    if words := visit.words():
-        found = Paged(await gateway.keeper.listing(owner, words, PAGE), None)
-    else:
-        items = await gateway.memory.personal.listing(owner, PAGE + 1, visit.number("cursor"))
-        found = visit.paged(items, lambda item: item.row)
-    return {"memories": found, "moment": moment}
+    notes, more = await visit.gateway.keeper.listing(visit.user.user, visit.words(), PAGE, visit.number("cursor") or 0)
+    return {"memories": Paged(notes, None if more is None else visit.here(cursor=more)), "moment": moment}
 
 
 async def schedules(visit: Visit) -> Shown:

@@ -3,7 +3,7 @@
 from hermes_gw.console.pages.turns import turn_filter
 from hermes_gw.console.visit import PAGE, Paged, Shown, Visit
 from hermes_gw.core.errors import NotFound
-from hermes_gw.models.formats.readback import read_back
+from hermes_gw.models.formats.readback import as_shown
 
 _FOUND = 20
 
@@ -32,7 +32,7 @@ async def turn(visit: Visit) -> Shown:
         "turn": replayed,
         "number": number,
         "exact": prompts[number - 1].decode(errors="replace") if number else None,
-        "prompt": read_back(prompts[number - 1]) if number else None,
-        "instructions": read_back(prompts[answers[0]]).instructions if answers else None,
+        "prompt": as_shown(prompts[number - 1]) if number else None,
+        "instructions": as_shown(prompts[answers[0]]).instructions if answers else None,
         "models": list(visit.gateway.catalog.router.models),
     }

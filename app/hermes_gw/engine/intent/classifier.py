@@ -9,6 +9,8 @@ from msgspec import Struct
 
 from hermes_gw.core.errors import BadInput, TooLarge
 from hermes_gw.engine.intent import _native
+from hermes_gw.engine.intent.contract import Detection
+from hermes_gw.engine.intent.defaults import UNKNOWN
 from hermes_gw.engine.intent.examples import Example, default_examples, labels_of
 from hermes_gw.engine.intent.settings import name_key
 
@@ -38,6 +40,10 @@ class Classifier:
         """None if nothing in the text speaks for any label."""
         number, confidence = _native.classify(self._loaded, text)
         return self.labels[number] if number >= 0 else None, confidence
+
+    def detect(self, text: str) -> Detection:
+        label, confidence = self.classify(text)
+        return Detection(label or UNKNOWN, confidence)
 
 
 def train(examples: list[Example], stop: bytearray | None = None) -> bytes:

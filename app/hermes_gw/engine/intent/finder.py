@@ -4,9 +4,10 @@ An intent's name goes into events that outlive erasure, so it is always one that
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
+import msgspec
 from msgspec import UNSET, Struct
 from msgspec.structs import asdict, replace
 
@@ -15,12 +16,14 @@ from hermes_gw.core.journal import Entry, Event, Journal, StreamKind
 from hermes_gw.core.messages import Message
 from hermes_gw.engine.intent import asking, defaults
 from hermes_gw.engine.intent.classifier import Classifier, shipped, train
+from hermes_gw.engine.intent.contract import Detection, Detector
 from hermes_gw.engine.intent.defaults import UNKNOWN
 from hermes_gw.engine.intent.examples import Example, default_examples
 from hermes_gw.engine.intent.learned import Learned
 from hermes_gw.engine.intent.rules import Rules
 from hermes_gw.engine.intent.settings import Effects, IntentSettings, name_key
 from hermes_gw.models.request import Request
+from hermes_gw.telemetry.log import Log
 
 RULE_ABOVE, CLASSIFIER_ABOVE, MODEL_ABOVE = 0.9, 0.85, 0.5
 # The odds of the last turn's intent are multiplied by this: 0.80 becomes 0.86, and a poor guess stays poor.
@@ -85,8 +88,9 @@ def _known(labels: tuple[str, ...], settings: IntentSettings) -> dict[str, _Inte
 
 
 class Intents:
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, log: Log | None = None) -> None:
         self._journal = journal
+        self._log = log
         self._changing = asyncio.Lock()
         self.own: Classifier | None = None
         """The site's own classifier, if it has trained one."""
@@ -107,10 +111,10 @@ class Intents:
             # Unpacking takes tens of milliseconds, for which neither the start nor the first turn should wait.
             asyncio.get_running_loop().run_in_executor(None, shipped)
 
-    def configure(self, settings: IntentSettings) -> None:
-        self.settings = settings
+    def configure(self, settings: IntentSettings, detectors: Sequence[Detector] = ()) -> None:
+        self.settings, self._detectors = settings, detectors
         labels = self.own.labels if self.own else tuple(defaults.INTENTS)
-        self._known = _known(labels, settings)
+        self._known = _known((*labels, *(label for detector in detectors for label in detector.labels)), settings)
         # A site that has trained labels of its own instead of ours gets no rule for ours.
         ours = [rule for rule in defaults.rules() if settings.default_rules and rule.intent in self._known]
         self.names = {key: intent.name for key, intent in self._known.items()}
@@ -120,7 +124,7 @@ class Intents:
 
     def _take(self, own: Classifier | None) -> None:
         self.own, self.problem = own, None
-        self.configure(self.settings)
+        self.configure(self.settings, self._detectors)
 
     @property
     def classifier(self) -> Classifier:
@@ -132,19 +136,31 @@ class Intents:
 
     def guess(self, text: str, last: str | None, examples: Mapping[str, str] | None = None) -> Guess:
         """Levels 1 and 2. A rule that is not sure enough leaves it to the classifier. `examples` are a strategy's."""
-        match = self.rules.match(text)
-        ruled = self._known[name_key(match.rule.intent)] if match else None
-        if match and ruled and match.rule.confidence > RULE_ABOVE:
-            return ruled.guess(match.rule.confidence, "rule", RULE_ABOVE, parameters=match.parameters)
-        label, confidence = self.classifier.classify(text)
+        match = (self._detectors and self._plugged(text)) or self.rules.detect(text)
+        ruled = self._known[name_key(match.intent)] if match else None
+        if match and ruled and match.confidence > RULE_ABOVE:
+            return ruled.guess(match.confidence, "rule", RULE_ABOVE, parameters=match.parameters)
+        found = self.classifier.detect(text)
         learned = examples and self.learned.classifier(examples, self.names.values())
-        if learned and confidence <= CLASSIFIER_ABOVE < (second := learned.classify(text))[1]:
-            label, confidence = second
-        intent = self._known.get(name_key(label or UNKNOWN)) or self._known[UNKNOWN]
+        if learned and found.confidence <= CLASSIFIER_ABOVE < (second := learned.detect(text)).confidence:
+            found = second
+        intent, confidence = self._known.get(name_key(found.intent)) or self._known[UNKNOWN], found.confidence
         if intent.name == last:
             confidence = _SAME_AS_LAST * confidence / (_SAME_AS_LAST * confidence + 1 - confidence)
         parameters = match.parameters if match and ruled is intent else {}
         return intent.guess(confidence, "classifier", CLASSIFIER_ABOVE, parameters=parameters)
+
+    def _plugged(self, text: str) -> Detection | None:
+        """The first that is sure. One that fails is passed over, since no fault of intent may block an answer."""
+        for detector in self._detectors:
+            try:
+                if (found := detector.detect(text)) and RULE_ABOVE < found.confidence <= 1:
+                    intent, parameters = self._known[name_key(found.intent)], msgspec.json.encode(found.parameters)
+                    return Detection(intent.name, float(found.confidence), msgspec.json.decode(parameters, type=dict))
+            except Exception as error:  # noqa: BLE001 - it is not our code
+                if self._log is not None:
+                    self._log.exception("detector_crashed", error, detector=type(detector).__name__)
+        return None
 
     async def ask_model(
         self, text: str, guess: Guess, tools: tuple[str, ...], ask: Callable[[Request], Awaitable[Message]]

@@ -7,6 +7,7 @@ import re2
 from msgspec import Struct
 
 from hermes_gw.engine.intent._native import fold
+from hermes_gw.engine.intent.contract import Detection
 from hermes_gw.engine.intent.phrases import (
     PAUSES,
     WORD,
@@ -69,6 +70,11 @@ class Rules:
                 self._keywords.add(words(phrase), place)
         self._regexes = [(place, whole_words(rule.regex)) for place, rule in enumerate(self._rules) if rule.regex]
         self._together = _as_one([regex for _, regex in self._regexes])
+        self.labels = {rule.intent for rule in rules}
+
+    def detect(self, text: str) -> Detection | None:
+        match = self.match(text)
+        return Detection(match.rule.intent, match.rule.confidence, match.parameters) if match else None
 
     def match(self, text: str) -> Match | None:
         whole = len(text) <= 2 * _END

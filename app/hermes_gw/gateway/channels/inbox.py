@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from hermes_gw.access.accounts import Accounts
 from hermes_gw.access.pairing import Details, Pairings
 from hermes_gw.channels.contract import Incoming
+from hermes_gw.core.errors import GatewayError
 from hermes_gw.core.ids import HOUR
 from hermes_gw.core.rates import SlidingMinute
 from hermes_gw.core.recent import Recent
@@ -19,6 +20,7 @@ from hermes_gw.gateway.channels.channel import Channel
 from hermes_gw.gateway.channels.posts import Posts
 from hermes_gw.gateway.claims import fingerprint
 from hermes_gw.gateway.commands import URGENT, command_in
+from hermes_gw.gateway.stages import Arrival, Blocking, Stages
 
 MAX_WAITING = 1000
 """In one chat. Past it the sender is told: refusing the delivery would hold up the platform's other chats."""
@@ -37,6 +39,7 @@ class Inbox:
         pairings: Pairings,
         posts: Posts,
         backlog: Backlog,
+        stages: Stages,
     ) -> None:
         self._services = services
         self._journal = services.sessions.journal
@@ -44,6 +47,7 @@ class Inbox:
         self._pairings = pairings
         self._posts = posts
         self._backlog = backlog
+        self._stages = stages
         self._minutes: Recent[tuple[str, str], SlidingMinute] = Recent(50_000)
         self._bot_runs: Recent[tuple[str, str], int] = Recent(10_000)
 
@@ -75,18 +79,28 @@ class Inbox:
         is_full = self._backlog.waiting(message, urgent) >= MAX_WAITING
         if is_full or not self._within(channel, f"{urgent} {message.sender}", limit, written):
             told = (p.TOO_MANY if is_full else p.TOO_FAST).say(language, limit=limit)
-            await self._tell(fingerprint(to.channel, message.sender, f"fast {now // 60_000}"), message, told)
+            await self.tell(fingerprint(to.channel, message.sender, f"fast {now // 60_000}"), message, told)
             return "too_fast"
         if settings.max_age and message.at and now - message.at > settings.max_age.ms:
-            await self._tell(fingerprint(to.channel, to.chat, f"old {now // HOUR}"), message, p.TOO_OLD.say(language))
+            await self.tell(fingerprint(to.channel, to.chat, f"old {now // HOUR}"), message, p.TOO_OLD.say(language))
             return "too_old" if await self._backlog.pass_over(id) else "duplicate"
-        said = "\n".join([message.text, message.quote, *(file.name for file in message.attachments)])
-        if any(rule.search(said) for rule in channel.blocked):
-            await self._tell(id, message, p.BLOCKED.say(language))
+        try:
+            message = await self._staged(channel, message, language, is_command=command is not None)
+        except GatewayError as refusal:
+            await self.tell(id, message, refusal.message)
             return "blocked" if await self._backlog.pass_over(id) else "duplicate"
         if message.from_bot:
             self._bot_runs.keep((to.channel, to.chat), self._bot_runs.get((to.channel, to.chat), 0) + 1)
         return "received" if await self._backlog.add(id, replace(message, language=language), urgent) else "duplicate"
+
+    async def _staged(self, channel: Channel, message: Incoming, language: str, *, is_command: bool) -> Incoming:
+        said = "\n".join([message.text, message.quote, *(file.name for file in message.attachments)])
+        arrival = Arrival(said, self._accounts.user_of(channel.name, message.sender) or "", channel.name, language)
+        await Blocking(channel.blocked)(arrival)
+        if is_command:  # Or a stage that fails would take away the way to stop a turn.
+            return message
+        text, quote = [await self._stages.passed(replace(arrival, text=t)) for t in (message.text, message.quote)]
+        return replace(message, text=text, quote=quote)
 
     def _within(self, channel: Channel, who: str, limit: int | None, at: int) -> bool:
         key, now = (channel.name, who), at / 1000
@@ -97,7 +111,7 @@ class Inbox:
             minute.take(now)
         return True
 
-    async def _tell(self, id: str, message: Incoming, text: str) -> None:
+    async def tell(self, id: str, message: Incoming, text: str) -> None:
         """Never to a bot, which might answer it."""
         if not (message.from_bot or self._posts.exists(id)):
             user = self._accounts.user_of(message.address.channel, message.sender) or ""
@@ -110,8 +124,8 @@ class Inbox:
         if self._posts.exists(id) or not self._within(channel, "", _STRANGERS_A_MINUTE, channel.now()):
             return
         if to.group:
-            await self._tell(id, message, p.PAIR_IN_PRIVATE.say(language))
+            await self.tell(id, message, p.PAIR_IN_PRIVATE.say(language))
         elif code := await self._pairings.ask(message.sender, Details(message.name[:100], to, language)):
-            await self._tell(id, message, p.PAIRING.say(language, code=code))
+            await self.tell(id, message, p.PAIRING.say(language, code=code))
         else:
             channel.warn("too many pairing codes are open, so unknown senders get none; see `hermes-gw pairing list`")

@@ -73,7 +73,7 @@ class Channels:
         self.courier = Courier(gateway.services, self.all, self.accounts, gateway.toolbox.files.disk)
         self.posts = self.courier.posts
         self.backlog = Backlog(gateway.services, self.all, Dispatcher(gateway, self.posts).handle, self._wait_for_room)
-        self._inbox = Inbox(gateway.services, self.accounts, self.pairings, self.posts, self.backlog)
+        self._inbox = Inbox(gateway.services, self.accounts, self.pairings, self.posts, self.backlog, gateway.stages)
         self._gateway = gateway
         self._http = Http(client, gateway.log.redact.learn_token)
         self._tasks: set[asyncio.Task[None]] = set()

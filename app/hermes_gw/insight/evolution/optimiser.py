@@ -15,7 +15,7 @@ from hermes_gw.engine.intent.defaults import UNKNOWN
 from hermes_gw.engine.settings import AgentSettings
 from hermes_gw.engine.strategy.events import Metric, Unit
 from hermes_gw.engine.strategy.shape import MAX_EXAMPLES, Strategy
-from hermes_gw.insight.evolution.record import sums
+from hermes_gw.insight.evolution.record import METRICS, sums
 from hermes_gw.insight.evolution.statistics import MIN_UNITS, QUALITY, Difference, Sums, chance_above, ratings_needed
 from hermes_gw.insight.turns import first_id
 from hermes_gw.models.model import Model
@@ -27,6 +27,7 @@ _MOST_TURNS = 200_000
 # With fewer users than this, an arm would be a handful of people, so sessions are split instead.
 _USERS_TO_SPLIT = 200
 _LEAST_TURNS = 50
+_RATINGS_TO_SIZE = 200
 _LEAST_SAVING = 0.1
 _LEAST_TIMEOUTS = 5
 _SURE = 0.9
@@ -93,20 +94,27 @@ class Optimiser:
         self._tolerance = tolerance
         self._resting = resting
         self._first = first_id(seen.since)
+        self._site = dict.fromkeys(METRICS, Sums())
 
     async def propose(self, router: Router, agents: Sequence[AgentSettings], registry: Registry) -> list[Change]:
         """The most valuable first."""
         whole = await sums(self._journal, ["outcome"], self._seen.unit, "id >= ? AND agent != ''", [self._first])
-        days = self._days([figures["satisfaction"] for figures in whole.values()])
+        self._site = whole.get(("answered",), self._site)
+        days = self._days([self._site])
         rest = [*await self._tools(registry, days), *await self._examples(days)]
         return [*await self._models(router, agents), *(change for change in rest if change.id not in self._resting)]
 
-    def _days(self, ratings: Sequence[Sums]) -> float | None:
-        most, count = max(ratings, key=lambda sums: sums.n, default=Sums()), sum(sums.n for sums in ratings)
-        if not count:
+    def _days(self, served: Collection[Mapping[Metric, Sums]]) -> float | None:
+        """A few ratings would size it badly, so until these turns have more, those of the whole site stand in."""
+        turns, ratings = (sum(one[metric].n for one in served) for metric in ("cost", "satisfaction"))
+        sample = max((one["satisfaction"] for one in served), key=lambda sums: sums.n)
+        if sample.n < _RATINGS_TO_SIZE and (sample := self._site["satisfaction"]).n:
+            ratings = turns * sample.n / self._site["cost"].n
+        if not ratings:
             return None
-        needed = ratings_needed(most.variance(bounded=True) * most.n, self._tolerance)
-        return round(needed / (count / self._seen.days), 1)
+        return round(
+            ratings_needed(sample.variance(bounded=True) * sample.n, self._tolerance) / ratings * self._seen.days, 1
+        )
 
     async def _models(self, router: Router, agents: Sequence[AgentSettings]) -> list[Change]:
         routed = [agent for agent in agents if agent.model == AUTO]
@@ -161,7 +169,7 @@ class Optimiser:
                 turns + int(own["cost"].n if own else 0),
                 round(min(one.chance_within(self._tolerance) for one in found.values()), 3),
                 "cost",
-                self._days([figures["satisfaction"] for figures in served.values()]),
+                self._days(served.values()),
             )
 
     async def _tools(self, registry: Registry, days: float | None) -> list[Change]:

@@ -8,9 +8,12 @@ from yarl import URL
 
 from hermes_gw.core.messages import Usage
 from hermes_gw.models.builder import ReplyBuilder
-from hermes_gw.models.framing import Framing
+from hermes_gw.models.errors import ModelError
+from hermes_gw.models.framing import Framing, Lines, ServerSentEvents, Whole
 from hermes_gw.models.request import Embeddings, Request, Wire
 from hermes_gw.models.settings import ModelSettings
+
+_NO_EMBEDDINGS = "its provider has no embeddings"
 
 
 class Facts(Struct, frozen=True):
@@ -64,9 +67,9 @@ class Question(Struct, frozen=True):
 
 
 class Format(Protocol):
-    """One configured model's wire format."""
+    """One configured model's wire format. A subclass need only write `__init__`, `render` and `parser`."""
 
-    habits: ClassVar[Habits]
+    habits: ClassVar[Habits] = Habits(needs_facts=False)
     headers: dict[str, str]
     """For every request: content type, credentials, version. The operator's own headers are added to them."""
     chat_url: URL
@@ -75,6 +78,8 @@ class Format(Protocol):
 
     def framing(self, content_type: str) -> Framing:
         """How a reply of this type is cut into documents."""
+        kinds: dict[str, type[Framing]] = {"text/event-stream": ServerSentEvents, "application/x-ndjson": Lines}
+        return kinds.get(content_type, Whole)()
 
     def render(self, request: Request, rendering: Rendering) -> Wire:
         """The request's messages have been through `repair`. Send no parameter that it lacks, unless the API needs it.
@@ -92,14 +97,17 @@ class Format(Protocol):
 
     def probe(self) -> Question | None:
         """How to ask the server about the model."""
+        return None
 
-    def facts(self, answer: bytes) -> Facts: ...
+    def facts(self, answer: bytes) -> Facts:
+        return Facts()
 
     def embed(self, texts: Sequence[str], dimensions: int | None) -> Question:
-        """Raises ModelError("refused") if the provider has no embeddings."""
+        raise ModelError("refused", _NO_EMBEDDINGS)
 
     def embeddings(self, answer: bytes) -> Embeddings:
         """The vectors in the order of the texts."""
+        raise ModelError("refused", _NO_EMBEDDINGS)
 
 
 def under(base: URL, *path: str) -> URL:

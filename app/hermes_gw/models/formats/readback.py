@@ -28,7 +28,20 @@ _SPELLINGS = {
 }
 
 
-def read_back(recorded: bytes) -> Request:
+def read_back(recorded: bytes) -> Request | None:
+    """None for a plugin's format that resembles none of ours."""
+    try:
+        request = _read(recorded)
+    except (LookupError, TypeError, AttributeError, ValueError):
+        return None
+    return request if request.messages else None
+
+
+def as_shown(recorded: bytes) -> Request:
+    return read_back(recorded) or Request("", [Message("user", (Text(recorded.decode(errors="replace")),))])
+
+
+def _read(recorded: bytes) -> Request:
     body = msgspec.json.decode(recorded)
     instructions = [
         block["text"] for block in (*body.get("system", ()), *body.get("systemInstruction", {}).get("parts", ()))

@@ -1,0 +1,1 @@
+"""gRPC. Only `settings` is imported unless it is configured."""

@@ -1,0 +1,56 @@
+"""The messages of docs/proto, and statuses. `python -m tests.api.grpc_client` compiles those files into schema.binpb.
+
+Fields have the names of the HTTP API's, so a message is read and written as the same plain values.
+"""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message_factory
+from google.protobuf.message import Message
+from grpclib.const import Status
+
+STATUSES = {
+    400: Status.INVALID_ARGUMENT,
+    401: Status.UNAUTHENTICATED,
+    403: Status.PERMISSION_DENIED,
+    404: Status.NOT_FOUND,
+    409: Status.FAILED_PRECONDITION,
+    413: Status.RESOURCE_EXHAUSTED,
+    429: Status.RESOURCE_EXHAUSTED,
+    502: Status.UNAVAILABLE,
+    503: Status.UNAVAILABLE,
+    504: Status.DEADLINE_EXCEEDED,
+}
+
+
+class Method(NamedTuple):
+    path: str
+    request: type[Message]
+    reply: type[Message]
+    streams: bool
+
+
+def _methods() -> dict[str, Method]:
+    pool, methods = descriptor_pool.DescriptorPool(), {}
+    for file in descriptor_pb2.FileDescriptorSet.FromString(Path(__file__).with_name("schema.binpb").read_bytes()).file:
+        for service in pool.AddSerializedFile(file.SerializeToString()).services_by_name.values():
+            for one in service.methods:
+                request, reply = map(message_factory.GetMessageClass, (one.input_type, one.output_type))
+                path = f"/{service.full_name}/{one.name}"
+                methods[f"{service.name}.{one.name}"] = Method(path, request, reply, one.server_streaming)
+    return methods
+
+
+METHODS = _methods()
+
+
+def fields_of(message: Message) -> dict[str, Any]:
+    """Without those that are not set."""
+    return json_format.MessageToDict(message, preserving_proto_field_name=True)
+
+
+def message_of(kind: type[Message], value: object) -> Message:
+    """Fields that the message lacks are left out."""
+    return json_format.ParseDict(msgspec.to_builtins(value), kind(), ignore_unknown_fields=True)

@@ -1,0 +1,153 @@
+"""The gRPC listener: the guard before every method, a request read within its limits, and one shape for errors."""
+
+import asyncio
+import math
+import socket
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
+from weakref import WeakSet
+
+from google.protobuf.message import DecodeError
+from grpclib.config import Configuration
+from grpclib.const import Cardinality, Handler, Status
+from grpclib.exceptions import StreamTerminatedError
+from grpclib.protocol import H2Protocol
+from grpclib.server import Server, Stream
+
+from hermes_gw.api.grpc.calls import ROUTES, Call
+from hermes_gw.api.grpc.schema import METHODS, STATUSES, Method, fields_of, message_of
+from hermes_gw.api.requests import Site
+from hermes_gw.core.errors import BadInput, Forbidden, GatewayError, TooLarge, Unauthorized
+from hermes_gw.core.identity import Identity
+from hermes_gw.core.tasks import end_all
+
+_REQUEST_SECONDS = 60
+_LAST_BYTES_SECONDS = 2
+# What a caller can make the gateway hold before its key is known.
+_WINDOW = 256 * 1024
+_CONFIGURATION = Configuration(
+    http2_connection_window_size=_WINDOW,
+    http2_stream_window_size=_WINDOW,
+    _keepalive_time=60,
+    _keepalive_permit_without_calls=True,
+    _http2_max_pings_without_data=0,
+    _http2_min_sent_ping_interval_without_data=30,
+)
+
+
+async def _request(stream: Stream[Any, Any], method: Method, limit: float) -> dict[str, Any]:
+    """grpclib's own reading takes a message of any size."""
+    try:
+        async with asyncio.timeout(_REQUEST_SECONDS):
+            head = await stream._stream.recv_data(5)
+            if not head or head[0]:
+                raise BadInput("The call must send one message, without compression.")
+            if (size := int.from_bytes(head[1:])) > limit:
+                raise TooLarge(f"The message is larger than {limit}, the limit set by server.max_body.")
+            if len(data := await stream._stream.recv_data(size)) == size:
+                return fields_of(method.request.FromString(data))
+    except (AssertionError, DecodeError, TimeoutError):  # The first is how grpclib says that the stream ended early.
+        pass
+    raise BadInput("The message is not whole, or is not of this method's type.")
+
+
+class _Server(Server):
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self.calls: WeakSet[asyncio.Task[Any]] = WeakSet()
+        self.connections: WeakSet[H2Protocol] = WeakSet()
+        super().__init__([self], config=_CONFIGURATION)
+
+    def __mapping__(self) -> dict[str, Handler]:
+        kinds = {False: Cardinality.UNARY_UNARY, True: Cardinality.UNARY_STREAM}
+        return {
+            one.path: Handler(partial(self._serve, name), kinds[one.streams], one.request, one.reply)
+            for name, one in METHODS.items()
+        }
+
+    def _protocol_factory(self) -> H2Protocol:
+        self.connections.add(connection := super()._protocol_factory())
+        return connection
+
+    async def _identify(self, stream: Stream[Any, Any], user: str | None, *, anyone: bool) -> Identity:
+        """A front end names its user in the request, or else in the metadata that has its header's name."""
+        metadata: Any = stream.metadata
+        if len(metadata.getall("authorization", ())) > 1:
+            raise BadInput("The metadata `authorization` is given twice.")
+        scheme, _, key = metadata.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not key.strip():
+            raise Unauthorized("Send a key in the metadata `authorization: Bearer KEY`.")
+        asked: list[str] = []
+
+        def header(name: str) -> str | None:
+            asked.append(name)
+            return user or str(metadata.get(name.lower(), ""))
+
+        identity = await self._site.gateway.identifier.identify(
+            key.strip(), None if anyone else header, maybe_shared=False
+        )
+        # Ignored, it would put the memories of all whom the caller names into one.
+        if user and not asked and user.lower() != identity.user.lower():
+            raise Forbidden("Only a front end's key may name another `user`.")
+        return identity
+
+    async def _answer(self, name: str, stream: Stream[Any, Any]) -> None:
+        gateway, method, route = self._site.gateway, METHODS[name], ROUTES[name]
+        if gateway.sessions.peers.catch_up is not None:
+            await gateway.sessions.peers.catch_up()
+        identity = await self._identify(stream, None, anyone=True)
+        fields = await _request(stream, method, self._site.control.server.max_body or math.inf)
+        if name != "Memory.Health":
+            identity = await self._identify(stream, fields.pop("user", None), anyone=False)
+        identity.require(route.permission)
+        if route.edits:
+            await gateway.admission.admit_edit(identity.user)
+        outcome = route.run(Call(self._site, identity, fields))
+        if method.streams:
+            async for event in outcome:
+                await stream.send_message(message_of(method.reply, event))
+        else:
+            await stream.send_message(message_of(method.reply, await outcome))
+
+    async def _serve(self, name: str, stream: Stream[Any, Any]) -> None:
+        gateway, task = self._site.gateway, asyncio.current_task()
+        assert task is not None
+        self.calls.add(task)
+        try:
+            await self._answer(name, stream)
+            return
+        except GatewayError as refused:
+            error = refused
+        except StreamTerminatedError:
+            raise
+        except Exception as fault:
+            gateway.log.exception("request_crashed", fault, route=name)
+            error = GatewayError("The gateway failed on this request. Its log has the cause.")
+        if error.status in (401, 403, 413, 429, 503):
+            gateway.metrics.refusals.labels(error.code).inc()
+        told = {"error-code": error.code} | {field.replace("_", "-"): id for field, id in error.about.items()}
+        if error.retry_after is not None:
+            told["retry-after"] = str(max(1, math.ceil(error.retry_after)))
+        status = STATUSES.get(error.status, Status.INTERNAL)
+        await stream.send_trailing_metadata(status=status, status_message=error.message, metadata=told)
+
+
+@asynccontextmanager
+async def serving_grpc(site: Site, listener: socket.socket, tls: ssl.SSLContext | None) -> AsyncIterator[None]:
+    server = _Server(site)
+    await server.start(sock=listener, ssl=tls)
+    try:
+        yield
+    finally:
+        if running := [
+            call for call in server.calls if not call.done()
+        ]:  # Turns are over, so only last bytes are left.
+            await asyncio.wait(running, timeout=_LAST_BYTES_SECONDS)
+        server.close()
+        await end_all(server.calls)
+        for connection in list(server.connections):
+            if hasattr(connection, "processor"):  # Or it never got past its handshake.
+                connection.processor.close()

@@ -1,0 +1,245 @@
+"""The gateway's gRPC as grpcio sees it, and one gateway as another's memory store."""
+
+import asyncio
+import socket
+
+import grpc
+import pytest
+import trustme
+from grpc import StatusCode
+
+from hermes_gw.api.grpc.calls import ROUTES
+from hermes_gw.api.grpc.schema import METHODS
+from tests.api.grpc_client import SCHEMA, modules, write_schema
+from tests.fakes.model import Fail, Say
+from tests.fakes.tools import Tools
+from tests.harness import Site
+
+pb, memory_pb, stubs, memory_stubs = modules()
+ON = {"listen": "127.0.0.1:0"}
+
+
+@pytest.fixture
+def connect(resources):
+    async def to(site, credentials=None):
+        target, options = site.assembly.grpc_address.partition("://")[2], [("grpc.enable_http_proxy", 0)]
+        make = grpc.aio.secure_channel if credentials else grpc.aio.insecure_channel
+        channel = await resources.enter_async_context(make(target, *filter(None, [credentials]), options))
+        channel.chat, channel.sessions = stubs.ChatStub(channel), stubs.SessionsStub(channel)
+        channel.memory = memory_stubs.MemoryStub(channel)
+        return channel
+
+    return to
+
+
+def key(caller):
+    return {"metadata": [("authorization", f"Bearer {caller.key}")]}
+
+
+async def refused(call, code):
+    with pytest.raises(grpc.aio.AioRpcError) as raised:
+        await call
+    assert raised.value.code() == code, raised.value.details()
+    return raised.value
+
+
+def test_the_schema_is_that_of_the_docs_files(tmp_path):
+    write_schema(tmp_path / "schema")
+    assert (tmp_path / "schema").read_bytes() == SCHEMA.read_bytes(), "Run python -m tests.api.grpc_client"
+    assert ROUTES.keys() == METHODS.keys()
+
+
+async def test_it_is_off_unless_configured_and_asked_for_by_name_beyond_loopback(site):
+    assert site.assembly.grpc_address is None
+    assert (await site.reload(grpc=ON)).ok["needs_restart"] == ["grpc.listen"]
+    assert "beyond loopback" in (await site.reload(grpc={"listen": "0.0.0.0:0"})).error(400)["message"]
+
+
+async def test_a_streamed_conversation_with_a_tool_and_an_approval(start, connect, model):
+    site = await start(Tools(), grpc=ON, roles={"user": {"tools": {"lookup": "ask"}}})
+    ann, to = await site.user("ann"), await connect(site)
+    model.script(Say(["你好", ", Ann"], pause=(gate := asyncio.Event())))
+    events = []
+    async for event in to.chat.Stream(pb.ChatRequest(message="hello"), **key(ann)):
+        events.append(event)
+        if event.HasField("delta"):
+            gate.set()  # The rest is not written until the first has arrived.
+    id = events[0].accepted.session_id
+    assert "".join(event.delta.text for event in events) == events[-1].done.reply == "你好, Ann"
+    assert events[-1].done.usage.input > 0 and not events[-1].done.HasField("cost_usd")
+    model.script(Say(calls=[("lookup", {"k": "a"})]), Say("found"))
+    kinds = []
+    async for event in to.chat.Stream(pb.ChatRequest(message="look it up", session_id=id), **key(ann)):
+        kinds.append(event.WhichOneof("event"))
+        if event.HasField("approval"):
+            assert event.approval.arguments.struct_value["k"] == "a"
+            await to.chat.Approve(pb.Approval(approval_id=event.approval.approval_id, approve=True), **key(ann))
+    assert kinds == ["accepted", "approval", "tool", "tool", "delta", "done"]
+    assert (await ann.texts(id))[:3] == ["hello", "你好, Ann", "look it up"]
+    assert (await to.chat.Rate(pb.Rating(trace_id=event.done.trace_id, score=0), **key(ann))).HasField("score")
+    assert (await site.spend("channel"))["grpc"]["turns"] == 2
+
+
+async def test_sessions_are_versioned_and_private(start, connect, model):
+    site = await start(grpc=ON)
+    ann, bob, to = await site.user("ann"), await site.user("bob"), await connect(site)
+    id = (await to.sessions.Create(pb.CreateRequest(topic="Plans", tags=["a"]), **key(ann))).id
+    file = pb.Attachment(data="naïve".encode(), media_type="text/plain", name="a.txt")
+    asked = pb.ChatRequest(message="one", session_id=id, attachments=[file], idempotency_key="k")
+    first, again = [await to.chat.Send(asked, **key(ann)) for _ in range(2)]
+    assert first == again and len(model.requests) == 1 and "naïve" in str(model.requests[0])
+    await to.chat.Send(pb.ChatRequest(message="two", session_id=id), **key(ann))
+    for method in (to.sessions.Get, to.sessions.Rollback, to.sessions.Fork, to.sessions.Stop, to.sessions.Delete):
+        await refused(method(pb.SessionRequest(id=id, version=1), **key(bob)), StatusCode.NOT_FOUND)
+    await refused(
+        to.memory.GetWorkingMemory(memory_pb.WorkingMemoryRequest(session_id=id), **key(bob)), StatusCode.NOT_FOUND
+    )
+    await refused(to.sessions.Rollback(pb.SessionRequest(id=id), **key(ann)), StatusCode.INVALID_ARGUMENT)
+    fork = await to.sessions.Fork(pb.SessionRequest(id=id), **key(ann))
+    back = await to.sessions.Rollback(pb.SessionRequest(id=id, version=first.version), **key(ann))
+    assert (len(fork.messages), fork.parent_id, [m.text for m in back.messages]) == (4, id, ["one", "ok"])
+    assert not (await to.sessions.Get(pb.SessionRequest(id=id, version=0), **key(ann))).messages
+    working = await to.memory.GetWorkingMemory(memory_pb.WorkingMemoryRequest(session_id=id), **key(ann))
+    assert working.messages == back.messages
+    page = await to.sessions.List(pb.ListRequest(limit=1), **key(ann))
+    assert [(await to.sessions.List(pb.ListRequest(cursor=page.next), **key(ann))).items[0].topic] == ["Plans"]
+    assert (await to.sessions.Delete(pb.SessionRequest(id=id), **key(ann))).status == "deleted"
+    assert not (await to.sessions.List(pb.ListRequest(), **key(bob))).items
+
+
+async def test_every_method_needs_a_key_and_its_permission_and_takes_any_bytes(start, connect):
+    site = await start(grpc=ON, server={"max_body": "64KB"})
+    watcher, to = await site.user("watcher", role="monitor"), await connect(site)
+    for method in METHODS.values():
+        call = to.unary_unary(method.path)
+        await refused(call(b""), StatusCode.UNAUTHENTICATED)
+        await refused(call(b"", metadata=[("authorization", "Bearer hgw_x")]), StatusCode.UNAUTHENTICATED)
+        await refused(call(b"", **key(watcher)), StatusCode.PERMISSION_DENIED)
+        await refused(call(b"\xff\xff", **key(site.admin)), StatusCode.INVALID_ARGUMENT)
+        await refused(call(b"x" * 5_000_000, **key(site.admin)), StatusCode.RESOURCE_EXHAUSTED)
+        assert await call(b"", **key(site.admin)).code() in (
+            StatusCode.OK,
+            StatusCode.INVALID_ARGUMENT,
+            StatusCode.NOT_FOUND,
+        )
+
+
+async def test_quotas_are_shared_with_http_and_a_model_s_failure_is_the_status(start, connect, model):
+    site = await start(grpc=ON, quota={"per_user": {"max_requests_per_minute": 2}})
+    ann, to = await site.user("ann"), await connect(site)
+    await ann.chat("one")
+    model.default = Fail(500)
+    told = (
+        await refused(to.chat.Send(pb.ChatRequest(message="two"), **key(ann)), StatusCode.UNAVAILABLE)
+    ).trailing_metadata()
+    assert await ann.texts(told["session-id"]) == ["two"]
+    error = await refused(to.chat.Send(pb.ChatRequest(message="three"), **key(ann)), StatusCode.RESOURCE_EXHAUSTED)
+    assert int(error.trailing_metadata()["retry-after"]) > 0
+
+
+async def test_a_turn_is_finished_when_its_caller_hangs_up(start, connect, model):
+    site = await start(grpc=ON)
+    model.script(Say("late", wait=(gate := asyncio.Event())))
+    call = (await connect(site)).chat.Stream(pb.ChatRequest(message="hello"), **key(site.admin))
+    id = (await call.read()).accepted.session_id
+    call.cancel()
+    await model.called()
+    gate.set()
+    assert (await site.admin.settled(id))["messages"][-1]["text"] == "late"
+
+
+async def test_memory_is_each_caller_s_own(start, connect):
+    site = await start(grpc=ON)
+    ann, bob, memory = await site.user("ann"), await site.user("bob"), (await connect(site)).memory
+    first, again = [
+        await memory.Write(memory_pb.WriteRequest(text=t), **key(ann)) for t in ("My cat is Tom", "my cat is tom.")
+    ]
+    assert first == again and (await ann.get("/api/memory")).ok["items"][0]["id"] == first.id
+    assert list((await memory.Search(memory_pb.SearchRequest(query="cats"), **key(ann))).items) == [first]
+    profile = await memory.UpdateProfile(memory_pb.UpdateProfileRequest(add=["Blue ink", "I live in Oslo"]), **key(ann))
+    ink = next(note.id for note in profile.items if note.text == "Blue ink")
+    await memory.UpdateProfile(memory_pb.UpdateProfileRequest(add=["I live in Paris"], remove=[ink]), **key(ann))
+    assert [note.text for note in (await memory.GetProfile(memory_pb.ReadRequest(), **key(ann))).items] == [
+        "I live in Paris"
+    ]
+    for who, text in ((ann, "Began"), (ann, "Went on"), (bob, "Bob's")):
+        note = await memory.Write(memory_pb.WriteRequest(text=text, kind="summary", session_id="s1"), **key(who))
+    await memory.Forget(memory_pb.ForgetRequest(id=note.id), **key(bob))
+    summaries = (await memory.GetRecentSummaries(memory_pb.ReadRequest(), **key(ann))).items
+    assert [(note.text, note.session_id) for note in summaries] == [("Went on", "s1")]
+    assert not (await memory.Search(memory_pb.SearchRequest(), **key(bob))).items
+    await refused(memory.Search(memory_pb.SearchRequest(user="ann"), **key(bob)), StatusCode.PERMISSION_DENIED)
+    await refused(memory.Forget(memory_pb.ForgetRequest(id=first.id), **key(bob)), StatusCode.NOT_FOUND)
+    await refused(memory.Forget(memory_pb.ForgetRequest(id=""), **key(ann)), StatusCode.INVALID_ARGUMENT)
+    await memory.Forget(memory_pb.ForgetRequest(everything=True), **key(ann))
+    assert (await ann.get("/api/memory")).ok["items"] == []
+
+
+@pytest.fixture
+def authority(tmp_path):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "server.pem")
+    authority.tls = dict.fromkeys(("certificate", "key"), str(tmp_path / "server.pem"))
+    return authority
+
+
+@pytest.fixture
+async def service(resources, tmp_path, authority, start):
+    """Another gateway, with TLS, and the sections that make it a store."""
+    (tmp_path / "service").mkdir()
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        listen = f"127.0.0.1:{spare.getsockname()[1]}"
+    other = Site(tmp_path / "service", None)
+    other.write({"grpc": {"listen": listen}, "server": {"tls": authority.tls}, "sandbox": {"pool": 0}})
+    resources.push_async_callback((await other.start()).stop)
+    await other.gateway.users.create_key("front", other.admin.key[:-1] + "!", role="user", user_header="X-User")
+    store = {"url": other.assembly.grpc_address, "api_key": other.admin.key[:-1] + "!"}
+    other.sections = {"memory": {"service": store, "timeout": "20s"}, "outbound": {"ca_file": str(tmp_path / "ca.pem")}}
+    return other
+
+
+async def test_it_has_the_gateway_s_certificate(service, authority, connect):
+    to = await connect(service, grpc.ssl_channel_credentials(authority.cert_pem.bytes()))
+    assert await to.memory.Health(memory_pb.Empty(), **key(service.admin)) == memory_pb.Empty()
+    await refused(
+        (await connect(service)).memory.Health(memory_pb.Empty(), **key(service.admin)), StatusCode.UNAVAILABLE
+    )
+
+
+async def test_an_outside_service_is_the_store_and_turns_go_on_while_it_is_down(start, service, model, monkeypatch):
+    monkeypatch.setattr("hermes_gw.memory.outside.REST_SECONDS", 0)
+    site = await start(built_in=True, sandbox={"pool": 0}, **service.sections)
+    ann, bob = await site.user("安妮"), await site.user("bob")
+
+    async def prompt(caller, text):
+        await caller.chat(text)
+        return str(model.requests[-1]["messages"])
+
+    await ann.chat("Remember that my locker code is 7731.")
+    assert "7731" in await prompt(ann, "What is my locker code?") and "7731" not in await prompt(bob, "My locker code?")
+    assert (await ann.call("remember", {"text": "I am allergic to nuts"})).ok["ok"]
+    assert "nuts" in await prompt(ann, "hello") and not site.gateway.journal.lookup("SELECT 1 FROM items")
+    await service.stop()
+    assert "nuts" not in await prompt(ann, "hello")
+    assert (await ann.post("/api/memory", {"text": "Lost?"})).error(503)["code"] == "memory_down"
+    assert "down" in (await site.admin.get("/api/admin/status")).ok["parts"]["memory store"]
+    await service.start()
+    assert "nuts" in await prompt(ann, "hello")
+    first = (await ann.get("/api/memory", limit=1)).ok
+    (second,) = (await ann.get("/api/memory", cursor=first["next"])).ok["items"]
+    (await bob.request("DELETE", f"/api/memory/{second['id']}")).error(404)
+    assert (await ann.request("DELETE", f"/api/memory/{second['id']}")).ok
+    assert (await ann.call("recall", {"query": "locker"})).ok["result"] == {"items": []}
+    model.default = Say("They spoke of kites.")
+    await bob.chat("Tell me of kites")
+    await site.pass_time(hours=1)
+    await site.idle()
+    assert [item["kind"] for item in (await bob.get("/api/memory", q="kites")).ok["items"]] == ["summary"]
+
+
+async def test_a_key_that_would_merge_all_users_memories_stores_nothing(start, service):
+    service.sections["memory"]["service"]["api_key"] = service.admin.key
+    ann = await (await start(**service.sections)).user("ann")
+    assert "PERMISSION_DENIED" in (await ann.post("/api/memory", {"text": "Mine"})).error(503)["message"]
+    assert not service.gateway.journal.lookup("SELECT 1 FROM items")

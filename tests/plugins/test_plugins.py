@@ -1,0 +1,152 @@
+import re
+import textwrap
+
+import pytest
+
+from hermes_gw import plugin
+from hermes_gw.channels.table import AnyChannel
+from hermes_gw.cli.options import Place
+from hermes_gw.cli.settings import load
+from hermes_gw.core.errors import ConfigError
+from hermes_gw.engine.intent.classifier import shipped
+from hermes_gw.gateway.stages import Blocking
+from hermes_gw.models.formats import FORMATS
+from tests.fakes.model import Say
+from tests.harness import until
+from tests.plugins.far import CARD, EXAMPLES, Far
+
+STAGE = str(EXAMPLES / "stage.py")
+
+
+@pytest.fixture
+def written(tmp_path):
+    def write(source, name="own.py"):
+        (tmp_path / name).write_text("from hermes_gw.plugin import *\n" + textwrap.dedent(source))
+        return name
+
+    return write
+
+
+async def test_the_example_of_each_kind_works(start, serve):
+    far = Far()
+    site = await start(built_in=True, sandbox={"pool": 0}, **await far.sections(serve))
+    await far.use_each_kind(site.admin)
+    assert await site.occurrences(CARD) == 0 and not site.gateway.journal.lookup("SELECT 1 FROM items")
+    assert (await far.say(site.admin, 4, "-----BEGIN PRIVATE KEY----- marker")).status == 200
+    await until(lambda: len(far.sent) == 4)
+    assert "private key" in far.sent[3]["text"] and await site.occurrences("- marker") == 0
+    assert "2030-01-31" in (await site.admin.call("working_days", {"first": "x", "last": "y"})).ok["error"]
+    assert (await site.audit(tool="working_days"))[0]["ok"] is False
+    (await (await site.user("m", role="monitor")).call("working_days", {"first": "x", "last": "y"})).error(403)
+    assert (await site.admin.post("/api/intent", {"text": "where is 12345679"})).ok["intent"] != "track_parcel"
+    turn = (await site.admin.get("/api/admin/traces")).ok["items"][0]
+    rerun = await site.admin.post(f"/api/admin/replay/turns/{turn['turn_id']}/rerun")
+    assert "plugin" in rerun.error(409)["message"]
+    channel = site.gateway.channels.all["sms"]
+    assert (await site.reload()).ok and site.gateway.channels.all["sms"] is channel
+
+
+async def test_built_in_parts_meet_the_same_protocols(site):
+    gateway, taken = site.gateway, plugin.Plugin()
+    taken.memory_store(gateway.keeper.store)
+    taken.inbound_stage(Blocking([]))
+    for detector in (gateway.intents.rules, shipped()):
+        taken.intent_detector(detector)
+    for version in gateway.toolbox.registry.all():
+        taken.tool(version.tool)
+    for name, format in FORMATS.items():
+        taken.provider(f"own-{name}", format)
+    assert [found.detect("hello").intent for found in taken.detectors] == ["casual_chat"] * 2 and len(taken.tools) > 10
+    with pytest.raises(ValueError, match="is taken"):
+        taken.channel(AnyChannel.__args__[0])
+
+
+def test_the_manual_names_all_that_the_module_gives():
+    manual = (EXAMPLES.parent / "plugins.md").read_text()
+    assert set(plugin.__all__) - set(re.findall(r"\w+", " ".join(re.findall(r"`[^`\n]+`", manual)))) == set()
+    assert all(hasattr(plugin, name) for name in plugin.__all__)
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("def register(plugin:\n", "SyntaxError"),
+        ("import nowhere\n", "at line 2: ModuleNotFoundError: No module named 'nowhere'"),
+        ("def register(plugin):\n    1 / 0\n", "at line 3: ZeroDivisionError"),
+        ("raise SystemExit(0)\n", "SystemExit"),
+        ("", "no function `register(plugin)`"),
+        ("async def register(plugin): ...\n", "plain `def`"),
+        ("def register(plugin): plugin.memory_store(object())\n", "lacks write, search"),
+        ("def register(plugin): plugin.inbound_stage(len)\n", "`async def`"),
+        ("def register(plugin): plugin.function(Definition(name='a'), len)\n", "`async def`"),
+        ("def register(plugin): plugin.provider('x', Provider)\n", "needs the methods"),
+        ("def register(plugin): plugin.channel(ChannelSettings)\n", "with a method `adapter`"),
+    ],
+)
+def test_a_plugin_that_fails_to_load_is_named_with_its_error(written, tmp_path, source, cause):
+    (tmp_path / "config.yaml").write_text(f"plugins: [{written(source)}]")
+    with pytest.raises(ConfigError) as raised:
+        load(Place(tmp_path / "config.yaml", True, tmp_path), {})
+    assert str(tmp_path / "own.py") in raised.value.message and cause in raised.value.message
+
+
+async def test_a_reload_takes_a_changed_plugin_and_keeps_the_old_one_if_that_fails(start, written):
+    source = """
+        async def answer(context, arguments): return {}
+        def register(plugin): plugin.function(Definition(name="{}"), answer)
+    """
+    site = await start(plugins=[written(source.format(1, "own"))])
+    written(source.format(2, "own"))
+    assert (await site.admin.call("own")).ok["result"] == 1
+    assert (await site.reload()).ok and (await site.admin.call("own")).ok["result"] == 2
+    for broken, cause in ((source.format(3, "run_code"), "`run_code`"), ("1 / 0", "own.py")):
+        written(broken)
+        assert cause in (await site.reload()).error(400)["message"]
+    assert "cannot be read" in (await site.reload(plugins=["absent.py"])).error(400)["message"]
+    assert (await site.admin.call("own")).ok["result"] == 2
+    assert (await site.reload(plugins=None)).ok and (await site.admin.call("own")).status == 404
+
+
+async def test_a_stage_sees_every_way_in_and_a_client_s_whole_history(start, model):
+    site = await start(plugins=[STAGE])
+    id = (await site.admin.chat(f"card {CARD}"))["session_id"]
+    assert (await site.admin.texts(id))[0] == "card **** 1234"
+    history = [{"role": role, "content": text} for role, text in (("user", CARD), ("assistant", "ok"), ("user", CARD))]
+    assert (await site.admin.complete(history)).ok
+    assert (await site.admin.send("-----BEGIN PRIVATE KEY-----")).error(403)["code"] == "blocked"
+    assert CARD.encode() not in b"".join(model.bodies) and await site.occurrences(CARD) == 0
+
+
+@pytest.mark.parametrize("body", ["1 / 0", "return None", "await asyncio.sleep(60)"])
+async def test_a_stage_that_fails_lets_nothing_through(start, written, model, monkeypatch, body):
+    monkeypatch.setattr("hermes_gw.gateway.stages.SECONDS", 0.05)
+    source = f"import asyncio\nasync def stage(arrival): {body}\ndef register(plugin): plugin.inbound_stage(stage)"
+    site = await start(plugins=[written(source)])
+    site.expects_crashes = True
+    assert (await site.admin.send("hello")).error(503)["code"] == "stage_failed" and not model.requests
+    assert (await site.log("stage_crashed"))[0]["stage"] == "stage"
+    assert "Nothing is running" in (await site.admin.chat("/stop"))["reply"]
+
+
+@pytest.mark.parametrize("body", ["1 / 0", "return Detection(text, 1)", "return Detection('own', 1, {'a': object()})"])
+async def test_a_detector_that_fails_costs_no_answer_and_names_no_intent(start, written, body):
+    source = f"class Own:\n  labels = ['own']\n  def detect(self, text): {body}\n"
+    site = await start(plugins=[written(source + "def register(plugin): plugin.intent_detector(Own())")])
+    site.expects_crashes = True
+    assert (await site.admin.chat("hello"))["intent"] == "casual_chat" and await site.log("detector_crashed")
+
+
+@pytest.mark.parametrize("body", ["raise ValueError('marker')", "return [1]", "await asyncio.sleep(60)"])
+async def test_a_store_that_fails_costs_no_answer(start, written, model, body):
+    source = f"""
+        import asyncio
+        class Own:
+            async def search(self, *arguments): {body}
+            write = profile = summaries = forget = check = search
+        def register(plugin): plugin.memory_store(Own())
+    """
+    site = await start(plugins=[written(source)], memory={"timeout": "200ms", "summaries": False})
+    model.script(Say("answered"))
+    assert (await site.admin.chat("hello"))["reply"] == "answered"
+    error = (await site.admin.get("/api/memory")).error(503)
+    assert error["code"] == "memory_down" and "marker" not in error["message"]
