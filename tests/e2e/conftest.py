@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shutil
 import sys
 
 import pytest
@@ -11,6 +12,7 @@ from hermes_gw.models.local.starter import fetch_starter, starter_path
 from hermes_gw.models.settings import ModelSettings
 from hermes_gw.telemetry.log import Log
 from tests.e2e.gateway import ROOT, Gateway
+from tests.e2e.machine import only_loopback
 from tests.models.local import needs
 
 
@@ -19,6 +21,22 @@ def executable():
     path = ROOT / "dist" / "hermes-gw"
     assert path.exists(), "build it first: make binary"
     return path
+
+
+@pytest.fixture(scope="session")
+def release(executable):
+    if not executable.with_name("SHA256SUMS").exists():
+        needs.lacking("needs the release: make release e2e")
+    return executable
+
+
+@pytest.fixture
+def network():
+    """The test, and all that it starts, has only a loopback of its own."""
+    if os.geteuid() != 0 or not shutil.which("ip"):
+        needs.lacking("needs root and ip")
+    with only_loopback():
+        yield
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import shutil
 import signal
 import ssl
@@ -12,6 +13,7 @@ import sys
 import pytest
 import trustme
 
+from tests.cli.test_notify import conversation
 from tests.e2e.gateway import ROOT, run
 from tests.fakes.model import FakeModel, Say
 from tests.models.local import needs
@@ -48,7 +50,7 @@ async def test_it_trusts_the_authorities_of_a_host_laid_out_otherwise(executable
 
 
 async def test_it_lacks_the_code_that_fetches_the_starter(executable):
-    viewer = ROOT / "build" / "binary-venv" / "bin" / "pyi-archive_viewer"
+    viewer = next(ROOT.glob("build/*-venv/bin/pyi-archive_viewer"))
     names = set((await run(viewer, "--list", "--recursive", "--brief", executable)).split())
     assert "hermes_gw.models.local.server" in names
     assert not {"hermes_gw.cli.first_run", "hermes_gw.models.local.starter", "huggingface_hub", "pip"} & names
@@ -109,3 +111,48 @@ async def test_sigkill_leaves_no_process_and_the_next_start_clears_its_files(lau
     assert kept < set(killed.temporary.iterdir())
     for gateway in (killed, neighbour):
         assert (await gateway.chat("hello"))["reply"] == "ok"
+
+
+async def test_the_bootloader_passes_on_what_systemd_is_to_hear(executable, tmp_path):
+    await conversation([executable], tmp_path, "abstract")
+
+
+async def test_a_client_command_unpacks_only_python(executable, launch, model, needs, tmp_path):
+    needs("strace")
+    gateway = await launch("--model-url", model.url)
+
+    async def unpacked(*arguments):
+        await run(
+            "strace", "-f", "--seccomp-bpf", "-e", "trace=openat", "-o", tmp_path / "trace", executable, *arguments
+        )
+        return set(re.findall(r'/_MEI\w+/([^"]+)", O_\w+\|O_CREAT', (tmp_path / "trace").read_text()))
+
+    place, table = ("--data-dir", gateway.data_dir), "hermes_gw/tokens/o200k_base.table"
+    for arguments in (["--version"], ["--help"], ["status", *place], ["keys", "list", *place], ["chat", "hi", *place]):
+        names = await unpacked(*arguments)
+        assert "base_library.zip" in names and table not in names, arguments
+    assert table in await unpacked("tokens", __file__)
+
+
+async def test_a_file_put_in_its_place_does_not_disturb_it(executable, launch, tmp_path):
+    program = shutil.copy(executable, tmp_path)
+    gateway = await launch(command=[program, "serve"], config={})
+    (tmp_path / "next").write_bytes(bytes(1000))
+    (tmp_path / "next").replace(program)
+    # Only now does it import the code for these.
+    gateway.configure({"auth": {"jwt": {"issuer": "me", "audience": "you", "secret": "s" * 64}}})
+    assert (await gateway.call("POST", "/api/admin/reload"))["needs_restart"] == []
+
+
+async def test_with_a_noexec_temporary_folder_it_unpacks_elsewhere(executable, launch, model, tmp_path):
+    (forbidden := tmp_path / "noexec").mkdir()
+    (allowed := tmp_path / "allowed").mkdir()
+    script = f"mount -t tmpfs -o noexec none {forbidden}"
+    command = unshared("--mount", script, executable, "serve")
+    for variables in ({}, {"HERMES_GW_UNPACK_DIR": str(allowed)}):
+        environment = {"TMPDIR": str(forbidden)} | variables
+        gateway = await launch("--model-url", model.url, command=command, environment=environment)
+        call = {"arguments": {"language": "python", "code": "print(6 * 7)"}}
+        assert (await gateway.call("POST", "/api/tools/run_code/call", call))["result"]["stdout"] == "42\n"
+        assert len(list(allowed.iterdir())) == len(variables)
+        await gateway.stop()

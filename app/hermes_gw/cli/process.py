@@ -25,6 +25,7 @@ from hermes_gw.api.requests import Site
 from hermes_gw.api.server import listen, listen_privately, serving, url_of
 from hermes_gw.cli.notify import Notifier
 from hermes_gw.cli.options import ADMIN_SOCKET, Place, find_place
+from hermes_gw.cli.service import snapshot
 from hermes_gw.cli.settings import Flags, load
 from hermes_gw.cli.wiring import Assembly, Surroundings, assemble, check
 from hermes_gw.console import WANTS_LINK
@@ -103,6 +104,7 @@ async def _serve(place: Place, surroundings: Surroundings) -> None:
         log.info("started", address=assembly.address, data_dir=str(place.data_dir))
         _greet(place, assembly, await _link(assembly))
         reloader = asyncio.create_task(_reload_on(hung_up, assembly, notifier))
+        snapshot.outdate(place.data_dir)
         notifier.ready(assembly.address)
         await stop.wait()
         notifier.stopping(assembly.server.drain)

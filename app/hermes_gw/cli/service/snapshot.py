@@ -12,10 +12,12 @@ from pathlib import Path
 from hermes_gw.cli.service.layout import sync
 
 FOLDER = "before-upgrade"
-_DRAFT = f"{FOLDER}.draft"
+_DRAFT, _OUTDATED = f"{FOLDER}.draft", f"{FOLDER}.outdated"
+# The unit does not start while this exists, since half of the data may be missing.
+_RETURNING = f"{FOLDER}.returning"
 # A voter must never forget what its engine has acknowledged, so `cluster` does not go back. The database does, and then
 # follows the cluster's log from its own place in it. The others are scratch.
-_LEFT_ALONE = {FOLDER, _DRAFT, "cluster", "workspaces", "sandbox", "lost+found"}
+_LEFT_ALONE = {FOLDER, _DRAFT, _RETURNING, "cluster", "workspaces", "sandbox", "lost+found"}
 
 
 def _entries(folder: Path) -> list[Path]:
@@ -55,6 +57,16 @@ def exists(data_dir: Path) -> bool:
     return (data_dir / FOLDER).is_dir()
 
 
+def outdate(data_dir: Path) -> None:
+    """For a gateway that is about to serve: from now on, going back could lose messages."""
+    if exists(data_dir):
+        (data_dir / _OUTDATED).touch()
+
+
+def is_outdated(data_dir: Path) -> bool:
+    return (data_dir / _OUTDATED).exists() and not (data_dir / _RETURNING).exists()
+
+
 def room_needed(data_dir: Path) -> int:
     """For the copy, and as much again for a migration."""
     return 2 * sum(path.lstat().st_size for path in _entries(data_dir))
@@ -77,10 +89,15 @@ def take(data_dir: Path) -> None:
 def put_back(data_dir: Path) -> None:
     """The snapshot stays, so this can be done again if it is cut off."""
     saved = _entries(data_dir / FOLDER)
+    _remove(mark := data_dir / _RETURNING)
+    mark.touch(exist_ok=False)
+    sync(data_dir)
     for entry in _entries(data_dir):
         _remove(entry)
     for entry in saved:
         _copy(entry, data_dir / entry.name, link=entry.name == "blobs")
+    sync(data_dir)
+    mark.unlink()
     sync(data_dir)
 
 
@@ -91,3 +108,4 @@ def discard(data_dir: Path) -> None:
         (data_dir / FOLDER).rename(draft)
         sync(data_dir)
         _remove(draft)
+    _remove(data_dir / _OUTDATED)

@@ -17,6 +17,7 @@ from hermes_gw.cli.options import SERVICE_CONFIG, SERVICE_DATA
 from hermes_gw.cli.service import candidate, layout, manager, setup, snapshot
 from hermes_gw.cli.service.layout import BACKUP, EXECUTABLE, SERVICE, Tree
 from hermes_gw.cli.service.manager import Say, run, systemctl
+from hermes_gw.config.credentials import read_credentials
 from hermes_gw.core.errors import GatewayError
 from hermes_gw.store.directory import DATABASE, locked
 
@@ -47,13 +48,14 @@ def _dotted(version: tuple[int, ...]) -> str:
 
 
 def _check_configuration(program: Path) -> None:
-    """With the unit's variables. What else the unit may add is out of sight, so only a new complaint counts."""
+    """As the service. A drop-in's credentials are out of sight, so a variable that both releases miss may pass."""
     pairs = (item.partition("=") for item in shlex.split(manager.state()["Environment"]))
-    variables = {name: value for name, _, value in pairs if name != "HERMES_GW_UNPACK_DIR"}
+    variables = read_credentials(SERVICE_CONFIG, {})
+    variables |= {name: value for name, _, value in pairs if name != "HERMES_GW_UNPACK_DIR"}
 
     def complaint(of: Path) -> str | None:
         try:
-            run(of, "check", "--config", SERVICE_CONFIG, variables=variables, seconds=_ANSWER_SECONDS)
+            run(of, "check", as_service=True, variables=variables, seconds=_ANSWER_SECONDS)
         except GatewayError as error:
             return error.message
         return None
@@ -184,7 +186,7 @@ def upgrade(file: Path, choices: Choices, tell: Say) -> None:
     with manager.in_charge("upgrade"):
         if not EXECUTABLE.exists() or manager.state()["LoadState"] != "loaded":
             raise GatewayError("The service is not installed. Run `install` from the new executable.")
-        if _is_open() and manager.why_unready():
+        if _is_open() and not snapshot.is_outdated(SERVICE_DATA):
             raise GatewayError(
                 "An earlier upgrade was cut off. `hermes-gw upgrade --undo` returns to the executable and the data "
                 "from before it. To keep the new release instead, start the service and upgrade again."
@@ -219,9 +221,9 @@ def undo(timeout: int, say: Say) -> None:
     with manager.in_charge("upgrade"), _undisturbed():
         if not _is_open():
             raise GatewayError("No upgrade is unfinished. To go back from a finished one, restore its backup.")
-        if manager.why_unready() is None:
+        if snapshot.is_outdated(SERVICE_DATA):
             _close()
-            raise GatewayError("The service is ready and may have taken messages since, so it was left as it is.")
+            raise GatewayError("The new release has served since, so it stays. To leave it, restore the backup.")
         _go_back()
         manager.start(timeout)
         say("The old executable is running again, with its data.")
