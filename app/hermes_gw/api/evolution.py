@@ -9,7 +9,7 @@ from litestar.params import FromPath, FromQuery
 from msgspec import Meta, Struct
 from msgspec.structs import asdict, replace
 
-from hermes_gw.access.roles import EVOLVE
+from hermes_gw.access.roles import EVOLVE, REPLAY
 from hermes_gw.api.requests import ApiRequest, Body, Cursor, Limit, Page, page, position, shaped
 from hermes_gw.core.errors import BadInput, Conflict
 from hermes_gw.core.ids import milliseconds, moment
@@ -72,6 +72,15 @@ def _number(id: str) -> int:
     return int(id) if id.isascii() and id.isdigit() and len(id) < 16 else 0
 
 
+async def _checked(request: ApiRequest, given: Strategy) -> Strategy:
+    """A classifier that is trained on one chosen message could be asked about that message's words."""
+    evolution = request.insight.evolution
+    if not given.examples.items() <= evolution.book.current.strategy.examples.items():
+        request.user.require(REPLAY)
+    await request.gateway.toolbox.registry.ready()
+    return evolution.checked(given)
+
+
 def _view(version: Version) -> StrategyView:
     by, at = (version.by or "optimiser", moment(version.at)) if version.number else ("", None)
     return StrategyView(**asdict(version.strategy), version=version.number, note=version.note, by=by, at=at)
@@ -89,8 +98,7 @@ async def adopt(request: ApiRequest) -> StrategyView:
     """Make the next version, which applies at once. With `if_version`, only if that is the one in force."""
     evolution, given = request.insight.evolution, await request.json()
     asked = shaped(given, NewStrategy)
-    await request.gateway.toolbox.registry.ready()
-    checked = evolution.checked(asked)
+    checked = await _checked(request, asked)
 
     def make(old: Strategy) -> Strategy:
         if asked.if_version not in (None, now := evolution.book.current.number):
@@ -177,8 +185,7 @@ async def begin(request: ApiRequest) -> Report:
         duration = None if asked.duration is None else Duration.parse(asked.duration).ms
     except ValueError as error:
         raise BadInput(f"{error} at `duration`.") from None
-    await request.gateway.toolbox.registry.ready()
-    changes, by = evolution.checked(asked.changes), request.user.user
+    changes, by = await _checked(request, asked.changes), request.user.user
     experiment = await evolution.begin(
         changes, by, asked.metrics, duration=duration, unit=asked.unit, share=asked.share, note=asked.note
     )

@@ -11,6 +11,7 @@ from hermes_gw.access.actions import Actions
 from hermes_gw.core import ids
 from hermes_gw.core.errors import Conflict, GatewayError, NotFound, Unavailable, VersionConflict
 from hermes_gw.core.identity import Identity
+from hermes_gw.core.tasks import spawn
 from hermes_gw.engine.context import Services
 from hermes_gw.engine.gate import Gate, Presented, Refused, Request, Result
 from hermes_gw.engine.plans.executor import run_plan
@@ -88,8 +89,7 @@ class DirectCalls:
                 )
             raise
         # A call that has begun is finished and recorded, even if its client hangs up.
-        self.running.add(task := asyncio.create_task(toolbox.gate.call(request, self._client())))
-        task.add_done_callback(self.running.discard)
+        task = spawn(self.running, toolbox.gate.call(request, self._client()))
         task.add_done_callback(lambda task: self._admission.leave(payer, session.id))
         await asyncio.wait([task])
         if task.cancelled():

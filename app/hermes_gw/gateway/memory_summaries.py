@@ -14,6 +14,7 @@ from hermes_gw.core import ids
 from hermes_gw.core.errors import Forbidden, GatewayError, NotFound, Unauthorized
 from hermes_gw.core.messages import Message
 from hermes_gw.core.recent import Recent
+from hermes_gw.core.tasks import end_all, spawn
 from hermes_gw.engine.context import Job, Services
 from hermes_gw.engine.live import LiveTurn
 from hermes_gw.engine.side_calls import SideCalls
@@ -88,16 +89,12 @@ class Summaries:
         self.running = False
         if self._later is not None:
             self._later.cancel()
-        for task in self._workers:
-            task.cancel()
-        await asyncio.gather(*self._workers, return_exceptions=True)
+        await end_all(self._workers)
 
     def _wake(self) -> None:
         self._workers = {task for task in self._workers if not task.done()}
         if len(self._workers) < min(_WORKERS, len(self._due) + len(self._writing)):
-            self._workers.add(task := asyncio.create_task(self._work()))
-            self._services.background.add(task)
-            task.add_done_callback(self._services.background.discard)
+            self._workers.add(spawn(self._services.background, self._work()))
 
     async def _work(self) -> None:
         while self._memory.settings.summaries and (id := next((id for id in self._due if id not in self._writing), "")):
@@ -217,5 +214,4 @@ async def _giving_way(work: Coroutine[Any, Any, T], call: ChatCall, route: Route
                 raise _Busy
         return task.result()
     finally:
-        task.cancel()
-        await asyncio.gather(task, return_exceptions=True)
+        await end_all([task])

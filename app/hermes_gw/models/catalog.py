@@ -1,10 +1,9 @@
 """The configured models: a reload keeps those that did not change, and retires the rest once they are idle."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Sequence
 
-from hermes_gw.core.tasks import end_all
+from hermes_gw.core.tasks import end_all, spawn
 from hermes_gw.models.model import Child, Model
 from hermes_gw.models.router import Router
 from hermes_gw.models.settings import ModelSettings, RoutingSettings
@@ -51,7 +50,7 @@ class Catalog:
             model.queue.resize(model.slots)
         if retired := [model.child for model in old.models.values() if model.child and model.child not in kept]:
             self._retired += retired
-            self._spawn(self._retire(retired, earlier_turns_done))
+            spawn(self._tasks, self._retire(retired, earlier_turns_done))
 
     def warm_up(self) -> None:
         """Start the local servers and ask about each model now, so that the first turn need not."""
@@ -59,17 +58,13 @@ class Catalog:
             if model.child:
                 model.child.start()
             if not model.prepared:
-                self._spawn(model.prepare())
+                spawn(self._tasks, model.prepare())
 
     async def _retire(self, children: list[Child], earlier_turns_done: Callable[[], Awaitable[None]]) -> None:
         await earlier_turns_done()
         for child in children:
             await child.close()
             self._retired.remove(child)
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._tasks.discard)
 
     async def close(self) -> None:
         await end_all(self._tasks)

@@ -153,3 +153,4 @@ async def test_data_points_hold_satisfaction_from_every_source_and_no_text(tuned
     assert (await tuner.get(f"{STRATEGY}/data", until="2020-01-01")).ok["items"] == []
     assert (await tuner.post(STRATEGY, {})).ok["by"] == "tuner"
     (await tuner.get("/api/admin/keys")).error(403)
+    assert "replay" in (await tuner.post(STRATEGY, {"examples": {first["trace_id"]: "unknown"}})).error(403)["message"]
