@@ -5,6 +5,7 @@ import time
 
 from hermes_gw.core.errors import GatewayError
 from hermes_gw.core.journal import Entry
+from hermes_gw.core.tasks import spawn
 from hermes_gw.engine.context import Job, Scratch, Services
 from hermes_gw.engine.prompt import Prompter, largest_prompt
 from hermes_gw.engine.records import call_entries
@@ -95,11 +96,8 @@ class Compressor:
         if plan := plan_summary(
             window, tier, prompter.fixed(model), self._counted_budget(), self._settings, turn_open=turn_open
         ):
-            scratch.compressing = task = asyncio.create_task(
-                self._summarise(plan, window, priority, session.view, session.rollbacks)
-            )
-            self._services.background.add(task)
-            task.add_done_callback(self._services.background.discard)
+            summary = self._summarise(plan, window, priority, session.view, session.rollbacks)
+            scratch.compressing = spawn(self._services.background, summary)
         return scratch.compressing
 
     async def _summarise(self, plan: Plan, window: Window, priority: Priority, view: View, rollbacks: int) -> None:

@@ -110,7 +110,9 @@ class Prompter:
 
     def surely_small(self, model: Model, share: float) -> bool:
         """Whether the prompt is under this share of the budget, where that shows without building it."""
-        counted = self._beside_window(model) + self._job.session.view.tokens
+        counted = (
+            self.fixed(model) + (self.background().tokens if self.background else 0) + self._job.session.view.tokens
+        )
         anchor = self._job.session.anchor
         return MOST_RATE * counted + (anchor.reported if anchor else 0) < share * self.budget(model)
 

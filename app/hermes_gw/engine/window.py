@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Container, Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -87,7 +87,7 @@ class Line(Struct, frozen=True, gc=False):
     tokens: int
 
 
-class Background(Struct, frozen=True):
+class Background(Struct, frozen=True, dict=True):
     """What memory puts before users' messages."""
 
     before: Mapping[str, Sequence[Line]]
@@ -103,7 +103,7 @@ class Background(Struct, frozen=True):
         recalled = (line for lines in reversed(list(self.before.values())) for line in lines)
         return list(dict.fromkeys(line.id for line in (*(line for line, _ in self.profile), *recalled)))
 
-    @property
+    @cached_property
     def tokens(self) -> int:
         """The most that it can take, whichever messages are left out."""
         lines = {line for block in self.before.values() for line in block}

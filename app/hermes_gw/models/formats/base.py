@@ -9,7 +9,7 @@ from yarl import URL
 from hermes_gw.core.messages import Usage
 from hermes_gw.models.builder import ReplyBuilder
 from hermes_gw.models.errors import ModelError
-from hermes_gw.models.framing import Framing, Lines, ServerSentEvents, Whole
+from hermes_gw.models.framing import Framing, Lines, events_or_whole
 from hermes_gw.models.request import Embeddings, Request, Wire
 from hermes_gw.models.settings import ModelSettings
 
@@ -78,8 +78,7 @@ class Format(Protocol):
 
     def framing(self, content_type: str) -> Framing:
         """How a reply of this type is cut into documents."""
-        kinds: dict[str, type[Framing]] = {"text/event-stream": ServerSentEvents, "application/x-ndjson": Lines}
-        return kinds.get(content_type, Whole)()
+        return Lines() if content_type == "application/x-ndjson" else events_or_whole(content_type)
 
     def render(self, request: Request, rendering: Rendering) -> Wire:
         """The request's messages have been through `repair`. Send no parameter that it lacks, unless the API needs it.
