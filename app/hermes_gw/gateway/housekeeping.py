@@ -16,6 +16,8 @@ from hermes_gw.telemetry.log import Log
 
 class Housekeeping:
     def __init__(self, sessions: Sessions, outbox: Outbox, files: Files, log: Log) -> None:
+        self.own_chores: list[Callable[[], Awaitable[None]]] = []
+        """What every node does last in each round."""
         self.chores: list[Callable[[], Awaitable[None]]] = []
         """Further work of each round."""
         self.leading = True
@@ -33,6 +35,8 @@ class Housekeeping:
     async def once(self) -> None:
         async with self._lock:
             await (self._round() if self.leading else self._own_disk())
+            for chore in self.own_chores:
+                await chore()
 
     async def _own_disk(self) -> None:
         await self._sessions.journal.merge_index("terms")

@@ -59,6 +59,7 @@ class QuotaSettings(Settings, frozen=True):
     channels: dict[str, GroupQuota] = {}
     agents: dict[str, GroupQuota] = {}
     backpressure: Backpressure = Backpressure()
+    min_free_disk: Size | None = Size(256 * 1024**2)
 
     def __post_init__(self) -> None:
         if self.max_wait > 30:

@@ -9,6 +9,10 @@ from pathlib import Path
 from hermes_gw.core.errors import StorageError
 from hermes_gw.store.migrations import APPLICATION_ID
 
+# The log starts anew at 16 MB, but only at a moment when nobody reads from it.
+LOG_TRIMMED_AT, LOG_CEILING = 64 * 1024**2, 512 * 1024**2
+"""From the first, the writer waits for such a moment. From the second, new turns do."""
+
 
 @contextmanager
 def translated(path: Path) -> Iterator[None]:
@@ -54,6 +58,8 @@ def open_writer(path: Path) -> sqlite3.Connection:
         path.touch(mode=0o600)  # SQLite gives its log the same mode.
     connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False, timeout=1)
     try:
+        if not path.stat().st_size:  # It lets the file shrink, and can be chosen only before the first page is written.
+            connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
         for pragma in (
             "journal_mode = WAL",
             "synchronous = FULL",
@@ -68,6 +74,13 @@ def open_writer(path: Path) -> sqlite3.Connection:
         connection.close()
         raise
     return connection
+
+
+def log_size(path: Path) -> int:
+    try:
+        return os.stat(f"{path}-wal").st_size  # noqa: PTH116 - it is asked often
+    except FileNotFoundError:
+        return 0
 
 
 def open_reader(path: Path) -> sqlite3.Connection:

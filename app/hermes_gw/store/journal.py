@@ -1,6 +1,7 @@
 """The journal on one SQLite file: of a single box, or as one replica in a cluster."""
 
 import asyncio
+import os
 import sqlite3
 import zlib
 from collections.abc import AsyncIterator, Awaitable, Collection, Sequence
@@ -15,12 +16,22 @@ import msgspec
 from hermes_gw.core.errors import StorageError, VersionConflict
 from hermes_gw.core.ids import Clock
 from hermes_gw.core.journal import Entry, Record, Statement, StreamKind, Verdict
+from hermes_gw.core.units import Size
 from hermes_gw.store.chain import SALT_BYTES
 from hermes_gw.store.changes import Append, Change, DropClaims, DropPieces, Freeze
-from hermes_gw.store.connections import open_reader, open_writer, refuse_unknown, storage_error, translated
+from hermes_gw.store.connections import (
+    LOG_CEILING,
+    copy_database,
+    open_reader,
+    open_writer,
+    refuse_unknown,
+    storage_error,
+    translated,
+)
 from hermes_gw.store.kinds import HEADER_COLUMNS, Kinds
 from hermes_gw.store.migrations import MIGRATIONS, Migration, migrate
 from hermes_gw.store.slots import content
+from hermes_gw.store.space import give_back
 from hermes_gw.store.tables import Tables, unpack
 from hermes_gw.store.verify import verify
 from hermes_gw.store.writer import Writer
@@ -58,6 +69,7 @@ class LocalJournal:
         slow_reader: aiosqlite.Connection,
     ) -> None:
         self._path = path
+        self._folder = str(path.parent)
         self._kinds = kinds
         self._clock = clock
         self._tables = tables
@@ -204,8 +216,8 @@ class LocalJournal:
         """The database as it is at one moment, which lies after every change that has been asked for."""
 
         def copy() -> None:
-            with translated(path), closing(open_reader(self._path)) as source, closing(sqlite3.connect(path)) as target:
-                source.backup(target)
+            with translated(path):
+                copy_database(self._path, path)
 
         await self._writer.submit(lambda: None, heavy=True)
         await asyncio.to_thread(copy)
@@ -232,6 +244,30 @@ class LocalJournal:
     async def scrub(self) -> None:
         await self._writer.scrub()
 
+    async def give_back(self, least_free: int | None) -> None:
+        await give_back(self._tables, self._writer, self.query, is_short=self._is_short(least_free))
+
+    def _is_short(self, least_free: int | None) -> bool:
+        disk = os.statvfs(self._folder)
+        return disk.f_bavail * disk.f_frsize < reserve(least_free, disk.f_blocks * disk.f_frsize)
+
+    def check_room(self, least_free: int | None) -> None:
+        if self._is_short(least_free):
+            raise StorageError(
+                "The gateway's disk is full, or nearly so. Nothing new is taken until an admin makes room; "
+                "what was stored before is safe.",
+                code="disk_full",
+                retry_after=30,
+            )
+        if self._writer.log_bytes > LOG_CEILING:
+            self._writer.look_at_log()
+            raise StorageError(
+                f"A backup or another program has been reading the database for so long that its log is past "
+                f"{Size(LOG_CEILING)}. Nothing new is taken until that has finished.",
+                code="store_busy",
+                retry_after=10,
+            )
+
     async def check_writable(self) -> None:
         await self._writer.submit(partial(self._tables.note_write_check, self._clock()))
 
@@ -240,6 +276,11 @@ class LocalJournal:
         if verdict.problems and self.replicator is not None:
             self.replicator.damaged("This node's database is damaged.")
         return verdict
+
+
+def reserve(least_free: int | None, disk_size: int) -> int:
+    """The bytes that are kept for running turns, erasure and the inbox."""
+    return min(least_free or 0, disk_size // 10)
 
 
 def _bring_up_to_date(connection: sqlite3.Connection, migrations: Sequence[Migration], kinds: Kinds) -> None:

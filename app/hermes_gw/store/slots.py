@@ -1,16 +1,26 @@
 """Where every erasable byte lies.
 
 Deleting rows makes SQLite move their neighbours, and a move can leave a copy behind that `secure_delete` never
-clears. So a slot is never deleted or resized: it is overwritten with zeros where it lies, and then used again for
-content of the same size class.
+clears. So a slot is overwritten with zeros where it lies, and then used again for content of the same size class. It
+is never resized, and is deleted only when all its neighbours are zeros too.
 """
 
 import sqlite3
 import zlib
 from collections.abc import Iterable
+from contextlib import closing
+from itertools import takewhile
 
 _PLAIN, _COMPRESSED = 1, 2
 _PREFIX = 5  # The kind, then the length.
+# A deletion rearranges at most three neighbouring pages of 4 KB. This much always stays between it and live content.
+_MARGIN = 4 * 4096
+# A slot that fits into a page lies there whole. Of a larger one, at least 489 bytes do.
+_FITS_A_PAGE, _LEAST_IN_PAGE = 4000, 480
+_FENCE_SLOT = 1024
+STEP_BYTES = 512 * 1024
+_ROWS = """SELECT length(data), id, EXISTS (SELECT 1 FROM free_slots WHERE size = length(data) AND slot = id)
+    FROM slots ORDER BY id {}"""
 
 
 def _size_class(length: int) -> int:
@@ -34,6 +44,8 @@ class Slots:
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
+        self.fence = 0
+        """Free slots up to this one are not used again: they are about to be deleted."""
         self.reset()
 
     def reset(self) -> None:
@@ -41,18 +53,22 @@ class Slots:
         self._free_sizes = {size for (size,) in self._connection.execute("SELECT DISTINCT size FROM free_slots")}
 
     def put(self, data: bytes, *, compress: bool = False) -> int:
-        execute = self._connection.execute
         data = zlib.compress(data, 9) if compress else data
         size = _size_class(len(data) + _PREFIX)
         padded = b"%c%b%b" % (_COMPRESSED if compress else _PLAIN, len(data).to_bytes(4), data)
-        padded = padded.ljust(size, b"\0")
+        return self.place(padded.ljust(size, b"\0"))
+
+    def place(self, padded: bytes) -> int:
+        execute, size = self._connection.execute, len(padded)
         if size in self._free_sizes:
-            if free := execute("SELECT slot FROM free_slots WHERE size = ? LIMIT 1", (size,)).fetchone():
+            sql = "SELECT slot FROM free_slots WHERE size = ? AND slot > ? LIMIT 1"
+            if free := execute(sql, (size, self.fence)).fetchone():
                 execute("DELETE FROM free_slots WHERE size = ? AND slot = ?", (size, free[0]))
                 with self._connection.blobopen("slots", "data", free[0]) as blob:
                     blob.write(padded)
                 return int(free[0])
-            self._free_sizes.discard(size)
+            if not self.fence:
+                self._free_sizes.discard(size)
         return execute("INSERT INTO slots (data) VALUES (?)", (padded,)).lastrowid or 0
 
     def release(self, slots: Iterable[int]) -> None:
@@ -62,3 +78,36 @@ class Slots:
                 blob.write(bytes(size))
             self._connection.execute("INSERT INTO free_slots VALUES (?, ?)", (size, slot))
             self._free_sizes.add(size)
+
+    def fence_off(self) -> int:
+        """From now on, content goes behind a margin of empty slots at the table's end. Returns the last of those."""
+        execute = self._connection.execute
+        count = _MARGIN // _FENCE_SLOT
+        # That of a round that had to give up may be there still.
+        if [size for size, _ in self._free_run(f"DESC LIMIT {count}")] != [_FENCE_SLOT] * count:
+            for _ in range(count):
+                slot = execute("INSERT INTO slots (data) VALUES (?)", (bytes(_FENCE_SLOT),)).lastrowid
+                execute("INSERT INTO free_slots VALUES (?, ?)", (_FENCE_SLOT, slot))
+            self._free_sizes.add(_FENCE_SLOT)
+        self.fence = int(execute("SELECT max(id) FROM slots").fetchone()[0])
+        return self.fence
+
+    def _free_run(self, order: str) -> list[tuple[int, int]]:
+        """The size and id of the free slots with which the table begins, in that order."""
+        with closing(self._connection.execute(_ROWS.format(order))) as rows:
+            return [(size, slot) for size, slot, _ in takewhile(lambda row: row[2], rows)]
+
+    def cut_start(self) -> int:
+        """Delete some of the free slots with which the table begins, but never the margin. Returns how many."""
+        free, margin = self._free_run("LIMIT 4000"), 0
+        while free and margin < _MARGIN:
+            size = free.pop()[0]
+            margin += size if size <= _FITS_A_PAGE else _LEAST_IN_PAGE
+        count = cut = 0
+        for size, slot in free:
+            self._connection.execute("DELETE FROM free_slots WHERE size = ? AND slot = ?", (size, slot))
+            self._connection.execute("DELETE FROM slots WHERE id = ?", (slot,))
+            count, cut = count + 1, cut + size
+            if cut >= 2 * STEP_BYTES:
+                break
+        return count

@@ -14,7 +14,7 @@ from hermes_gw.core.journal import Entry, Piece, Record, Statement, digest_of
 from hermes_gw.core.recent import Recent
 from hermes_gw.store import chain
 from hermes_gw.store.kinds import Kinds
-from hermes_gw.store.slots import Slots, content, is_compressed
+from hermes_gw.store.slots import STEP_BYTES, Slots, content, is_compressed
 
 # Bodies are compressed together, since each alone is too short to gain; a pack is closed at this size.
 _PACK_BYTES = 4 * 1024 * 1024
@@ -23,6 +23,12 @@ _PACK_BYTES = 4 * 1024 * 1024
 _ROW_BYTES = 300
 _MAX_HEADS = 4096
 _HEAD = "SELECT version, hash FROM events WHERE stream = ? ORDER BY version DESC LIMIT 1"
+_OWNER = {
+    "events": "slot = ?1 AND seq = ?2 AND ?3 IS NULL",
+    "pieces": "slot = ?1 AND scope = ?2 AND digest = ?3",
+    "packs": "slot = ?1 AND stream = ?2 AND ?3 IS NULL",
+}
+_PAGES_A_STEP = 256
 
 _encode = msgspec.json.Encoder().encode
 _decode_pack = msgspec.msgpack.Decoder(dict[int, bytes]).decode
@@ -35,7 +41,7 @@ def unpack(slot: bytes) -> dict[int, bytes]:
 
 class Tables:
     def __init__(self, connection: sqlite3.Connection, kinds: Kinds) -> None:
-        self._slots = Slots(connection)
+        self.slots = Slots(connection)
         self.destroyed = True
         """Whether the log may hold bytes that were destroyed. At start it may: the last run can have been killed."""
         self._connection = connection
@@ -46,7 +52,7 @@ class Tables:
 
     def rolled_back(self) -> None:
         self._heads.clear()
-        self._slots.reset()
+        self.slots.reset()
 
     def head(self, stream: str) -> tuple[int, bytes]:
         return self._heads.get(stream) or self._execute(_HEAD, (stream,)).fetchone() or (0, b"")
@@ -70,7 +76,7 @@ class Tables:
             version, digest, slot, size = version + 1, None, None, _ROW_BYTES
             if entry.body is not None:
                 body = salt + entry.body if salt else chain.salted(entry.body)
-                digest, slot, size = digest_of(body), self._slots.put(body), size + len(body)
+                digest, slot, size = digest_of(body), self.slots.put(body), size + len(body)
             for piece in entry.pieces:
                 size += self._keep(piece, at)
             link = chain.link(link, stream, version, at, size, digest, header)
@@ -91,7 +97,7 @@ class Tables:
         # Its last use is noted by the hour, rounded up, so that a piece in steady use seldom costs a write.
         used = -(-at // HOUR) * HOUR
         if found is None:
-            self._execute("INSERT INTO pieces VALUES (?, ?, ?, ?)", (*key, self._slots.put(piece.data), used))
+            self._execute("INSERT INTO pieces VALUES (?, ?, ?, ?)", (*key, self.slots.put(piece.data), used))
             return len(piece.data)
         if found[0] < used:
             self._execute("UPDATE pieces SET used = ? WHERE scope = ? AND digest = ?", (used, *key))
@@ -107,7 +113,7 @@ class Tables:
         self._execute("DELETE FROM pieces WHERE scope = ?", (stream,))
 
     def _release(self, slots: Sequence[int]) -> None:
-        self._slots.release(slots)
+        self.slots.release(slots)
         self.destroyed |= bool(slots)
 
     def _slot(self, slot: int) -> bytes:
@@ -125,13 +131,13 @@ class Tables:
             self._release([slot])
             self._execute("UPDATE events SET slot = NULL WHERE seq = ?", (seq,))
             if size >= _PACK_BYTES or seq == rows[-1][0]:
-                packed = self._slots.put(msgspec.msgpack.encode(pack), compress=True)
+                packed = self.slots.put(msgspec.msgpack.encode(pack), compress=True)
                 self._execute("INSERT INTO packs VALUES (?, ?)", (stream, packed))
                 pack, size = {}, 0
         for digest, slot in self._execute("SELECT digest, slot FROM pieces WHERE scope = ?", (stream,)).fetchall():
             if not is_compressed(data := self._slot(slot)):
                 self._release([slot])
-                packed = self._slots.put(content(data), compress=True)
+                packed = self.slots.put(content(data), compress=True)
                 self._execute("UPDATE pieces SET slot = ? WHERE scope = ? AND digest = ?", (packed, stream, digest))
 
     def drop_claims(self, streams: Sequence[str], unused_since: int) -> None:
@@ -148,6 +154,32 @@ class Tables:
         for key in keys:
             self._release([slot for (slot,) in self._execute(f"SELECT slot {where}", (*key, unused_since))])
             self._execute(f"DELETE {where}", (*key, unused_since))
+
+    def move(self, owners: Sequence[tuple[int, str, Any, Any]], room: int) -> int:
+        """Give the first few a new slot, if they still have the old one. Each is a slot, a table and a key there.
+
+        Returns how many it has dealt with, whose slots have at most `room` bytes.
+        """
+        count = size = 0
+        while count < len(owners) and size < STEP_BYTES:
+            slot, table, *key = owners[count]
+            if self.holds((f"SELECT 1 FROM {table} WHERE {_OWNER[table]}", (slot, *key))):
+                size += len(data := self._slot(slot))
+                if size > room:
+                    break
+                sql = f"UPDATE {table} SET slot = ?4 WHERE {_OWNER[table]}"
+                self._execute(sql, (slot, *key, self.slots.place(data)))
+                self._release([slot])
+            count += 1
+        return count
+
+    def shrink(self) -> int:
+        """Cut some free pages off the file; how many. SQLite moves pages whole, which leaves no copy within it."""
+        (before,) = self._execute("PRAGMA freelist_count").fetchone()
+        for _ in range(min(before, _PAGES_A_STEP)):
+            self._execute("PRAGMA incremental_vacuum(1)").fetchall()
+        self.destroyed = True  # The file is cut when the log is emptied.
+        return int(before - self._execute("PRAGMA freelist_count").fetchone()[0])
 
     def merge_index(self, table: str, pages: int) -> bool:
         """Whether there was work. To FTS5, a negative number starts a merge of all, and a positive one goes on."""

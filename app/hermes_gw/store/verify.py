@@ -1,4 +1,4 @@
-"""Finds damage and names it. It reads one snapshot, so the gateway can go on writing."""
+"""Finds damage and names it. It reads one snapshot, so the gateway can go on writing, but only to the log."""
 
 import sqlite3
 import zlib
@@ -13,24 +13,31 @@ import msgspec
 from hermes_gw.core.errors import StorageError
 from hermes_gw.core.journal import Verdict, digest_of
 from hermes_gw.store import chain
-from hermes_gw.store.connections import open_reader
+from hermes_gw.store.connections import LOG_CEILING, log_size, open_reader
 from hermes_gw.store.kinds import Kinds, create, text_indexes
 from hermes_gw.store.slots import content
 from hermes_gw.store.tables import unpack
 
 MAX_PROBLEMS = 100
+_STEPS_A_LOOK = 100_000
 
 
 def verify(path: Path, kinds: Kinds) -> Verdict:
     events = streams = 0
     problems: list[str] = []
     with closing(open_reader(path)) as live:
+        live.set_progress_handler(lambda: log_size(path) > LOG_CEILING // 2, _STEPS_A_LOOK)
         try:
             live.execute("BEGIN")
             events, streams = live.execute("SELECT count(*), count(DISTINCT stream) FROM events").fetchone()
             for check in (_file(live), _chains(live, kinds), _pieces(live), _projections(live, kinds)):
                 problems += islice(check, MAX_PROBLEMS - len(problems))
         except sqlite3.DatabaseError as error:
+            if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_INTERRUPT:
+                raise StorageError(
+                    "The check was given up, since the database's log grew too large meanwhile. Run it at a quieter "
+                    "time, or run `hermes-gw backup`, which checks a copy."
+                ) from error
             problems.append(f"the database file is damaged: {error}")
     return Verdict(events, streams, problems)
 

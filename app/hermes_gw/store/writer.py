@@ -1,14 +1,18 @@
 """The one writer. Whatever is waiting goes into one transaction and shares one fsync."""
 
 import asyncio
+import math
+import shutil
 import sqlite3
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from hermes_gw.core.errors import StorageError, VersionConflict
-from hermes_gw.store.connections import storage_error, translated
+from hermes_gw.store.connections import LOG_TRIMMED_AT, log_size, storage_error, translated
 from hermes_gw.store.tables import Tables
 
 T = TypeVar("T")
@@ -16,6 +20,9 @@ _Job = tuple[Callable[[], Any], "asyncio.Future[Any]"]
 
 # Under load, a moment's wait lets more appends share the commit. A lone one never waits twice.
 _BUSY_BATCH, _LINGER_SECONDS = 4, 0.002
+_COMMITS_A_LOOK = 16
+# Waiting for a reader holds up every write for a second, so a wait that failed is not repeated at once.
+_TRIM_AGAIN_SECONDS = 10
 
 
 class Outcome(asyncio.Future[Any]):
@@ -44,6 +51,12 @@ class Writer:
         """Jobs that must run outside any transaction."""
         self._wake = asyncio.Event()
         self._closing = False
+        self.log_bytes = 0
+        """As of a few commits ago."""
+        self.free_bytes = 0
+        """On the disk, as of then."""
+        self._commits = 0
+        self._trim_after = 0.0
         self._task = asyncio.create_task(self._run())
 
     @property
@@ -63,6 +76,25 @@ class Writer:
         """Empty the log, whose old pages hold what was overwritten. If a reader is in the way, the next call will."""
         if self._tables.destroyed and not self._closing:
             await self.apart(self._truncate_log)
+
+    def look_at_log(self) -> None:
+        """Readers that overlap would never let it start anew. And if it took the last of the disk, it could never
+        be emptied, since the file must grow for that.
+        """
+        with suppress(OSError):
+            self.log_bytes = log_size(self._path)
+            self.free_bytes = shutil.disk_usage(self._path).free
+        is_long = self.log_bytes > min(LOG_TRIMMED_AT, self.free_bytes // 2)
+        if is_long and time.monotonic() > self._trim_after and not self._closing:
+            self._trim_after = math.inf
+            self.apart(self._trim_log).add_done_callback(lambda done: done.exception())  # The next write will tell.
+
+    def _trim_log(self) -> None:
+        try:
+            self._truncate_log()
+        finally:
+            self.log_bytes = log_size(self._path)
+            self._trim_after = time.monotonic() + _TRIM_AGAIN_SECONDS if self.log_bytes else 0
 
     def apart(self, job: Callable[[], T]) -> "asyncio.Future[T]":
         self._apart.append((job, done := self._loop.create_future()))
@@ -110,6 +142,9 @@ class Writer:
             outcomes = [storage_error(error, self._path) if isinstance(error, sqlite3.Error) else error]
         for (_, done), outcome in zip(batch, outcomes, strict=True):
             _settle(done, outcome)
+        self._commits += 1
+        if not on_loop or self._commits % _COMMITS_A_LOOK == 0:
+            self.look_at_log()
 
     def _write(self, batch: list[_Job]) -> list[Any]:
         self._connection.execute("BEGIN IMMEDIATE")

@@ -38,7 +38,11 @@ def _lane(message: Incoming, urgent: bool) -> str:
 
 class Backlog:
     def __init__(
-        self, services: Services, channels: Mapping[str, Channel], handle: Callable[[Channel, Taken], Awaitable[None]]
+        self,
+        services: Services,
+        channels: Mapping[str, Channel],
+        handle: Callable[[Channel, Taken], Awaitable[None]],
+        wait_for_room: Callable[[Incoming], Awaitable[None]],
     ) -> None:
         """`handle` raises StorageError if the message is to be tried again, and nothing else."""
         self.tasks: dict[tuple[str, str], asyncio.Task[None]] = {}
@@ -47,6 +51,7 @@ class Backlog:
         self._journal = services.sessions.journal
         self._channels = channels
         self._handle = handle
+        self._wait_for_room = wait_for_room
         self._order = 0
         self._held: set[tuple[str, str]] = set()
 
@@ -125,6 +130,8 @@ class Backlog:
                     channel.name, lane.removesuffix(_URGENT), place, message.sender
                 )
                 command = Command(command.name, command.argument, at, withdrew)
+            else:  # Before its files are fetched, which would take room, and be done again at each try.
+                await self._wait_for_room(message)
             await self._handle(channel, Taken(id, message, command))
         await self._close(id)
 
