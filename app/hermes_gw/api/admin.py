@@ -157,7 +157,7 @@ async def sign_in_link(request: ApiRequest) -> Link:
     name = (await request.read(Named)).name
     token = request.gateway.sign_ins.link(name)
     await request.audit("sign_in.link", user=name)
-    return Link(sign_in_url(request.control.address, token))
+    return Link(sign_in_url(request.control.server.outside(request.control.address), token))
 
 
 @post("/api/admin/reload", status_code=200, permission=ADMIN)

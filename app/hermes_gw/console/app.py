@@ -47,7 +47,7 @@ async def _audit_refusal(visit: Visit, page: Page) -> None:
 
 async def _home(visit: Visit) -> Response[Any]:
     try:
-        return Redirect(first_page(visit.identify()).url, status_code=303, headers=HEADERS)
+        return Redirect(visit.prefix + first_page(visit.identify()).url, status_code=303, headers=HEADERS)
     except Unauthorized:
         return await signing.form(visit)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -28,6 +29,8 @@ HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cross-Origin-Resource-Policy": "same-origin",
 }
+# Pages are written as if at the root. Users' text cannot match, since its quotes are escaped.
+_OWN_ADDRESS = re.compile(r'\s(?:href|src|action)="(?=/)')
 _MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
@@ -81,9 +84,14 @@ async def page_of(visit: Visit, template: str, shown: Shown, status: int = 200) 
         "csrf": csrf_token(visit.cookie) if identity else "",
         "theme": visit.cookies.get("hermes_theme", ""),
         "path": visit.scope["path"],
+        "prefix": visit.prefix,
         "given": visit.given,
         "here": visit.here,
     }
     templates = _templates()
-    html = await off_loop(lambda: templates.get_template(f"{template}.html").render(common | shown))
-    return Response(html, status_code=status, media_type="text/html", headers=HEADERS)
+
+    def render() -> str:
+        html = templates.get_template(f"{template}.html").render(common | shown)
+        return _OWN_ADDRESS.sub(rf"\g<0>{visit.prefix}", html) if visit.prefix else html
+
+    return Response(await off_loop(render), status_code=status, media_type="text/html", headers=HEADERS)

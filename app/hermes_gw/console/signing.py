@@ -32,7 +32,9 @@ class NewPassword(Struct, frozen=True, forbid_unknown_fields=True):
 def _set_cookie(visit: Visit, response: Response[Any], name: str, value: str, seconds: int | None) -> Response[Any]:
     """Lax, so that a link in an alert opens its page. No GET changes anything."""
     secure = visit.scope["scheme"] == "https" or visit.gateway.sign_ins.settings.secure_cookies
-    response.set_cookie(name, value, max_age=seconds, httponly=True, secure=secure, samesite="lax")
+    response.set_cookie(
+        name, value, max_age=seconds, httponly=True, secure=secure, samesite="lax", path=visit.prefix or "/"
+    )
     return response
 
 

@@ -49,6 +49,11 @@ class Visit(Request[Identity, Any, Any]):
         return self.backend.insight
 
     @property
+    def prefix(self) -> str:
+        """The path under which a reverse proxy shows the gateway."""
+        return str(self.scope.get("prefix", ""))
+
+    @property
     def cookie(self) -> str:
         return self.cookies.get(COOKIE, "")
 

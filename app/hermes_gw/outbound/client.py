@@ -12,10 +12,23 @@ import aiohttp
 from yarl import URL
 
 from hermes_gw.core.errors import ConfigError
-from hermes_gw.outbound.settings import OutboundSettings
+from hermes_gw.outbound.settings import OutboundSettings, check_url, exclusions
 
 # A larger body is written in chunks, so that it does not hold up the loop.
 _WRITE_AT_ONCE = 1024 * 1024
+
+
+def _proxy(given: str, scheme: str) -> URL | None:
+    if not given:
+        return None
+    address = str(given) if "://" in given else f"http://{given}"
+    try:
+        check_url(address, f"{scheme}_proxy")
+        return URL(address)
+    except ValueError:
+        raise ConfigError(
+            f"`outbound.proxy`, or else the variable {scheme}_proxy, must be an address such as http://proxy:3128."
+        ) from None
 
 
 class Routes:
@@ -25,27 +38,36 @@ class Routes:
         def variable(name: str) -> str:
             return environment.get(name) or environment.get(name.upper(), "")
 
-        self._proxies = {scheme: settings.proxy or variable(f"{scheme}_proxy") for scheme in ("http", "https")}
-        rules = (*settings.no_proxy, *variable("no_proxy").split(","))
-        self._direct = [rule.strip().lower() for rule in rules if rule.strip()]
+        self._proxies = {
+            scheme: _proxy(settings.proxy or variable(f"{scheme}_proxy"), scheme) for scheme in ("http", "https")
+        }
+        self._direct = exclusions(*settings.no_proxy, variable("no_proxy"))
         self.options = lru_cache(256)(self._options)
         if settings.ca_file:
             try:
                 self.tls.load_verify_locations(settings.ca_file)
             except OSError as error:
-                raise ConfigError(f"Cannot use outbound.ca_file {settings.ca_file}: {error.strerror}.") from error
+                cause = "it must hold certificates in PEM" if isinstance(error, ssl.SSLError) else error.strerror
+                raise ConfigError(f"Cannot use outbound.ca_file {settings.ca_file}: {cause}.") from error
 
     @cached_property
     def tls(self) -> ssl.SSLContext:
-        return ssl.create_default_context()
+        """An issuing authority is enough without its root. Strictness, the default since Python 3.13, would refuse
+        the certificates of many a private authority, which curl and browsers take.
+        """
+        context = ssl.create_default_context()
+        context.verify_flags = (context.verify_flags | ssl.VERIFY_X509_PARTIAL_CHAIN) & ~ssl.VERIFY_X509_STRICT
+        return context
+
+    def proxy_for(self, host: str, port: int | None, scheme: str = "https") -> URL | None:
+        proxy = self._proxies[scheme]
+        return None if proxy is None or self._is_direct(host.lower().rstrip("."), port) else proxy
 
     def _options(self, url: URL) -> dict[str, Any]:
         secure = url.scheme in ("https", "wss")
-        options: dict[str, Any] = {"ssl": self.tls} if secure else {}
-        proxy = self._proxies["https" if secure else "http"]
-        if proxy and not self._is_direct(url.host or "", url.port):
-            options["proxy"] = URL(str(proxy) if "://" in proxy else f"http://{proxy}")
-        return options
+        proxy = self.proxy_for(url.host or "", url.port, "https" if secure else "http")
+        options: dict[str, Any] = {"proxy": proxy} if proxy else {}
+        return options | ({"ssl": self.tls} if secure or (proxy and proxy.scheme == "https") else {})
 
     def _is_direct(self, host: str, port: int | None) -> bool:
         try:
@@ -58,7 +80,7 @@ class Routes:
             try:
                 network = ipaddress.ip_network(rule, strict=False)
             except ValueError:
-                name = rule.removesuffix(f":{port}").lstrip("*.")
+                name = rule.removesuffix(f":{port}").strip("*.[]")
                 if rule == "*" or host == name or host.endswith(f".{name}"):
                     return True
             else:

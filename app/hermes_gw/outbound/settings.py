@@ -1,8 +1,13 @@
 """The `outbound` section."""
 
+import ipaddress
+import re
 from urllib.parse import urlsplit
 
 from hermes_gw.core.units import Secret, Settings
+
+_NAME = re.compile(r"\*|(\*?\.)?[\w.-]+(:\d+)?|\[[0-9a-f:.]+\](:\d+)?")
+_NUMBERS = re.compile(r"[\d.]+")
 
 
 class OutboundSettings(Settings, frozen=True):
@@ -13,6 +18,19 @@ class OutboundSettings(Settings, frozen=True):
     def __post_init__(self) -> None:
         if self.proxy:
             check_url(self.proxy, "proxy")
+        for rule in exclusions(*self.no_proxy):
+            try:
+                ipaddress.ip_network(rule, strict=False)
+            except ValueError:
+                if not _NAME.fullmatch(rule) or _NUMBERS.fullmatch(rule):
+                    raise ValueError(
+                        f"in `no_proxy`, {rule[:60]!r} is no name like .example.com, and no network like 10.0.0.0/8"
+                    ) from None
+
+
+def exclusions(*lists: str) -> list[str]:
+    """Each may be one rule, or several as the variable `no_proxy` has them."""
+    return re.findall(r"[^\s,;]+", " ".join(lists).lower())
 
 
 def check_url(url: str, key: str) -> None:

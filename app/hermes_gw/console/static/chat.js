@@ -1,6 +1,6 @@
 // The composer, and a turn while it runs. Once it has ended, the server's rendering of the session takes its place.
 
-import { byId, call, element, fill, load, markdown, swap, toast } from "./console.js";
+import { byId, call, element, fill, load, markdown, outside, swap, toast } from "./console.js";
 
 const POLL_MS = 1000;
 const UNFIT = ["context_length_exceeded", "too_large", "bad_request"];
@@ -110,7 +110,7 @@ class Exchange {
 function enter(id) {
   if (!id) return;
   session = id;
-  history.replaceState(null, "", `/console/chat/${id}`);
+  history.replaceState(null, "", outside(`/console/chat/${id}`));
   showStop();
 }
 
@@ -209,7 +209,7 @@ function watch(shown = byId("running")?.innerHTML) {
   const running = byId("running");
   if (!running) return;
   pollTimer = setTimeout(async () => {
-    const page = await load(`${location.pathname}?last=${running.dataset.turns}`).catch(() => null);
+    const page = await load(`?last=${running.dataset.turns}`).catch(() => null);
     const fresh = page?.getElementById("running");
     if (streams || running !== byId("running")) return;
     if (fresh?.dataset.turns !== running.dataset.turns) return settle();

@@ -12,6 +12,10 @@
 
 export const byId = (id) => document.getElementById(id);
 
+// Scripts and `data-` attributes write paths as if at the root, and a reverse proxy may show the gateway below it.
+const prefix = document.querySelector("meta[name=prefix]").content;
+export const outside = (url) => (url.startsWith("/") ? prefix + url : url);
+
 export function element(tag, className, text = "") {
   return Object.assign(document.createElement(tag), { className, textContent: text });
 }
@@ -19,7 +23,7 @@ export function element(tag, className, text = "") {
 export async function call(method, url, body) {
   const headers = { "X-CSRF-Token": document.querySelector("meta[name=csrf]").content };
   const sent = body === undefined || body instanceof Blob ? body : JSON.stringify(body);
-  const response = await fetch(url, { method, headers, body: sent }).catch(() => {
+  const response = await fetch(outside(url), { method, headers, body: sent }).catch(() => {
     throw new Error("The gateway cannot be reached. Check your connection, and try again.");
   });
   if (response.ok) return response;
@@ -138,7 +142,7 @@ async function perform(form) {
     return byId("message")?.focus();
   }
   if (done) sessionStorage.setItem("done", done);
-  if (go) location.assign(go.replace(/\{(\w+)\}/g, (_, name) => encodeURIComponent(reply[name])));
+  if (go) location.assign(outside(go).replace(/\{(\w+)\}/g, (_, name) => encodeURIComponent(reply[name])));
   else location.reload();
 }
 
@@ -167,7 +171,7 @@ const DEEDS = {
     const root = document.documentElement;
     const now = root.dataset.theme || (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
     root.dataset.theme = now === "dark" ? "light" : "dark";
-    document.cookie = `hermes_theme=${root.dataset.theme}; path=/; max-age=31536000; samesite=lax`;
+    document.cookie = `hermes_theme=${root.dataset.theme}; path=${prefix || "/"}; max-age=31536000; samesite=lax`;
   },
   // `navigator.clipboard` is missing on plain http, which is how many sites reach their gateway.
   copy({ dataset }) {
@@ -195,7 +199,7 @@ document.addEventListener("keydown", ({ key }) => key === "Escape" && closeMenus
 
 function signInByLink() {
   const form = byId("by-link");
-  if (!form || location.pathname !== "/sign-in" || !location.hash) return;
+  if (!form || location.pathname !== outside("/sign-in") || !location.hash) return;
   form.elements.token.value = location.hash.slice(1);
   history.replaceState(null, "", location.pathname);
   form.requestSubmit();
