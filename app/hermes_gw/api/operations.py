@@ -4,10 +4,11 @@ import os
 from datetime import datetime
 from importlib.metadata import version
 
-from litestar import Response, get
+from litestar import Response, get, post
 from msgspec import Struct
 
-from hermes_gw.access.roles import MONITOR
+from hermes_gw.access.roles import ADMIN, MONITOR
+from hermes_gw.api.findings import Findings
 from hermes_gw.api.requests import PUBLIC, ApiRequest, identify
 from hermes_gw.core.ids import moment
 from hermes_gw.models.model import ModelStatus
@@ -76,4 +77,10 @@ async def status(request: ApiRequest) -> Status:
     )
 
 
-ROUTES = [healthz, readyz, metrics, status]
+@post("/api/admin/doctor", status_code=200, permission=ADMIN, even_cut_off=True)
+async def doctor(request: ApiRequest) -> Findings:
+    """Check the configuration, all that it names, and the box. Each model gets one call of a few tokens."""
+    return Findings(await request.control.examine())
+
+
+ROUTES = [healthz, readyz, metrics, status, doctor]

@@ -17,6 +17,7 @@ from hermes_gw.core.errors import GatewayError
 
 @click.command()
 @click.option("--listen", metavar="HOST:PORT", help="Default: 127.0.0.1:8080.")
+@click.option("--allow-plain-http", is_flag=True, help="Listen beyond loopback without TLS.")
 @click.option("--model-url", metavar="URL", help="An OpenAI-compatible server, to be the default model.")
 @click.option("--model", metavar="NAME", help="That server's name for the model. Default: the first that it lists.")
 @click.option(
@@ -125,4 +126,15 @@ def verify(place: Place, as_json: bool) -> None:
         raise GatewayError("The store is damaged.")
 
 
-COMMANDS = [serve, init, check, status, reload, verify]
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"], case_sensitive=False))
+@common
+@click.pass_context
+def completion(context: click.Context, /, place: Place, shell: str) -> None:
+    """Print the script that completes commands and options in a shell. It stays right after an upgrade."""
+    from click.shell_completion import shell_complete
+
+    shell_complete(context.find_root().command, {}, "hermes-gw", "_HERMES_GW_COMPLETE", f"{shell}_source")
+
+
+COMMANDS = [serve, init, check, status, reload, verify, completion]
