@@ -20,7 +20,7 @@ async def main(seed=1, turns=100_000):
             site.write(sections)
             await site.start()
             try:
-                tally = await simulate(site, turns=turns, a_day=1000, users=500, rated=0.1, seed=seed)
+                tally = await simulate(site, turns=turns, a_day=2000, users=500, rated=0.1, seed=seed)
                 preferred = (await site.admin.get("/api/admin/strategy")).ok["model_preferences"]
                 tried = (await site.admin.get("/api/admin/experiments")).ok["items"]
             finally:

@@ -29,7 +29,7 @@ from hermes_gw.tools.registry import Registry
 T = TypeVar("T")
 
 # How long a change is not proposed again. Trying one until it wins by chance would undo the statistics.
-_REST, _REST_IF_OPEN = 90 * DAY, 30 * DAY
+_REST = {"declined": 90 * DAY, "better": 90 * DAY, "worse": 365 * DAY, "no conclusion": 30 * DAY}
 _PROPOSE_EVERY = 6 * HOUR
 
 
@@ -182,10 +182,10 @@ class Evolution:
 
     async def propose(self) -> list[Change]:
         book, now, settings = self.book, self._clock(), self.settings
-        resting = {subject for subject, at in book.declined.items() if now < at + _REST}
+        resting = {subject for subject, at in book.declined.items() if now < at + _REST["declined"]}
         for one in book.experiments:
             end = one.finished
-            if end is None or now < end.at + (_REST_IF_OPEN if end.event.verdict == "no conclusion" else _REST):
+            if end is None or now < end.at + _REST[end.event.verdict]:
                 resting |= {one.plan.subject, *starmap(model_change, one.changes.model_preferences.items())}
         seen = await window(self._journal, now, settings.look_back.ms)
         optimiser = Optimiser(self._journal, book.current.strategy, seen, settings.tolerance, resting)
