@@ -105,6 +105,8 @@ class Platform:
     """About how many ASCII characters one message holds. None if an answer is never split."""
     streams_in = ("direct", "group")
     types_in_threads_only = False
+    faithful = True
+    """False while it is given events that its platform would not write."""
 
     def __init__(self, request):
         self.request = request

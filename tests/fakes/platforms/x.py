@@ -117,12 +117,12 @@ class X(HttpPlatform):
         if older:
             keys = [
                 (event["id"], key)
-                for event in older[:size]
+                for event in older[:size] * self.faithful
                 for key in event.get("attachments", {}).get("media_keys", ())
             ]
             media = [{"media_key": key, "type": "photo", "url": self._media_url(id)} for id, key in keys]
             page |= {"data": older[:size], "includes": {"media": media}}
-        assert not GetDirectMessagesEventsResponse.model_validate(page).model_extra
+        assert not (self.faithful and GetDirectMessagesEventsResponse.model_validate(page).model_extra)
         return web.json_response(page)
 
     def _media_url(self, id):

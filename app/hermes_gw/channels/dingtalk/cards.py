@@ -50,7 +50,7 @@ class Cards:
         return True
 
     async def grow(self, to: ReplyAddress, post: Post) -> str:
-        if len(post.text) > _MAX_STREAMED or self._host.now() < self._rest_until:
+        if len(post.text) > _MAX_STREAMED or 0 < self._rest_until - self._host.now() <= _REST_MS:
             raise Undeliverable("this answer is not streamed")
         if post.draft:
             await self._stream(post.draft, post.text, last=False)

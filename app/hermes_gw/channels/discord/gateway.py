@@ -181,7 +181,7 @@ class Gateway(Rest):
         known = place.chats.pop(message.channel_id, None) is not None
         place.chats = dict([*place.chats.items(), (message.channel_id, group)][-_CHATS:])
         place.newest = max(place.newest, int(message.id))
-        if not known or self._host.now() - self._kept_at > _KEEP_EVERY_MS:
+        if not known or abs(self._host.now() - self._kept_at) > _KEEP_EVERY_MS:
             await self._keep(place)
 
     async def _keep(self, place: _Place) -> None:

@@ -1,7 +1,8 @@
 """A mail's text: out of its HTML, and parted into what is new and what its program appended."""
 
 import re
-from html.parser import HTMLParser
+
+from hermes_gw.core.web_pages import PageParser
 
 _BLOCK = re.compile("p|div|br|hr|li|tr|h[1-6]|pre|blockquote|table")
 _UNSEEN = ("script", "style", "title")
@@ -16,7 +17,7 @@ _ATTRIBUTION = re.compile(r"^(?:(?:On|Am|Le|El|在)\b.{0,200}\n)?.{0,200}(?:\d{4
 _SIGNATURE = re.compile(r"^(?:-- $|(?:Sent from my|Get Outlook for|发自我的) ?[\w ]{1,20}\Z)", re.MULTILINE)
 
 
-class _Page(HTMLParser):
+class _Page(PageParser):
     def __init__(self) -> None:
         super().__init__()
         self.lines: list[str] = []

@@ -92,7 +92,7 @@ class Sync(Account):
             await self._join(cursor.invited)
             cursor.since = batch.next_batch
             # Talk that is not for the bot can be read again after a restart, so it is seldom worth an event.
-            if matters or (batch.rooms.join and self._host.now() - kept_at > HOUR):
+            if matters or (batch.rooms.join and abs(self._host.now() - kept_at) > HOUR):
                 await self._host.keep(msgspec.json.encode(cursor))
                 kept_at = self._host.now()
 

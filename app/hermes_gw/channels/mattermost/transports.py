@@ -149,7 +149,7 @@ class Socket(Bot):
         cursor.since = max(cursor.since, min(post.create_at, now) - _OVERLAP_MS)
         cursor.read = {id: at for id, at in cursor.read.items() if at > cursor.since}
         # Talk that is not for the bot can be read again after a restart, so it is seldom worth an event.
-        if message or now - self._kept_at > HOUR:
+        if message or abs(now - self._kept_at) > HOUR:
             await self._keep()
 
     async def _keep(self) -> None:

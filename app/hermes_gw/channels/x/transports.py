@@ -5,6 +5,7 @@ import base64
 import hashlib
 import hmac
 import re
+from typing import Any
 
 import msgspec
 from msgspec import Struct, field
@@ -13,7 +14,7 @@ from hermes_gw.channels.contract import Incoming, WebReply, WebRequest
 from hermes_gw.channels.errors import Forged, Malformed, Throttled, TryLater
 from hermes_gw.channels.x.account import Account
 from hermes_gw.channels.x.api import Problem
-from hermes_gw.channels.x.events import Includes, Polled, Pushed, User, polled, pushed
+from hermes_gw.channels.x.events import Id, Includes, Polled, Pushed, User, polled, pushed
 
 FIRST_PAGE = 10
 """X charges for each message that it returns, and most polls find nothing new."""
@@ -30,7 +31,8 @@ class _Meta(Struct):
 
 
 class _Page(Struct):
-    data: tuple[Polled, ...] = ()
+    data: tuple[dict[str, Any], ...] = ()
+    """Each is read by itself, so that one that cannot be read keeps out no other."""
     includes: Includes = field(default_factory=Includes)
     meta: _Meta | None = None
     errors: tuple[Problem, ...] = ()
@@ -44,6 +46,13 @@ class _Envelope(Struct):
     direct_message_events: tuple[Pushed, ...] = ()
 
 
+def _number(event: dict[str, Any]) -> int:
+    try:
+        return int(msgspec.convert(event.get("id"), Id))
+    except msgspec.ValidationError:
+        raise TryLater("X lists a message that has no id") from None
+
+
 class Polling(Account):
     async def listen(self) -> None:
         me, keeper = self._user or await self._identify(), self._api.keeper
@@ -51,7 +60,7 @@ class Polling(Account):
         if user == me.id:
             newest = int(kept)
         else:  # All that came before the first start is history.
-            newest = max((int(event.id) for event in (await self._page("")).data), default=0)
+            newest = max(map(_number, (await self._page("")).data), default=0)
             await keeper.advance(f"{me.id} {newest}".encode())
             await asyncio.sleep(self._settings.poll_every)
         while True:
@@ -67,10 +76,17 @@ class Polling(Account):
         token = ""
         while True:
             page = await self._page(token)
-            new = [event for event in page.data if int(event.id) > known]
-            news |= {int(event.id): polled(event, page.includes, self._host.name, me) for event in new}
+            new = [event for event in page.data if _number(event) > known]
+            news |= {_number(event): self._read(event, page.includes, me) for event in new}
             if len(new) < len(page.data) or not (token := page.meta.next_token if page.meta else ""):
                 return news
+
+    def _read(self, event: dict[str, Any], includes: Includes, me: User) -> Incoming | None:
+        try:
+            return polled(msgspec.convert(event, Polled), includes, self._host.name, me)
+        except msgspec.ValidationError as error:
+            self._host.warn(f"a message was skipped, as it is not in X's format: {error}")
+            return None
 
     async def _page(self, token: str) -> _Page:
         """A limit is waited out in place: to start over could meet it at the same page for ever."""

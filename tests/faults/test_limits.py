@@ -1,0 +1,113 @@
+"""The manual gives the limits that the code has, and a request past one is refused before any work is done."""
+
+import pkgutil
+import re
+
+from hermes_gw.core.units import Size
+from tests.bench.rig import ROOT
+from tests.harness import UNLIMITED
+
+CONSTANTS = {
+    "Headers": "api.protocol:MAX_HEAD_BYTES",
+    "Seconds in which": "api.protocol:PATIENCE_SECONDS",
+    "Values in a JSON": "api.requests:MAX_VALUES",
+    "Levels of a JSON": "core.nesting:MAX_DEPTH",
+    "Characters of an idempotency": "api.turns:MAX_KEY",
+    "Characters of a user's": "access.identify:MAX_NAME",
+    "Messages in a": "api.openai.decode:MAX_MESSAGES",
+    "Messages of one WebSocket": "api.websocket:_MAX_UNPLACED",
+    "One user's turns": "gateway.admission:_MAX_OVER_QUOTA_PER_USER",
+    "A body sent to the console": "console.app:_MOST_BYTES",
+    "Characters that the console": "console.markdown:LONGEST",
+    "Characters of a scheduled": "gateway.schedules.service:MAX_PROMPT",
+    "Characters of a model's": "models.endpoint:MAX_REPLY_CHARACTERS",
+    "A model's reply": "models.endpoint:MAX_REPLY_BYTES",
+    "Tool calls": "models.builder:MAX_TOOL_CALLS",
+    "Restarts": "gateway.lanes:MAX_RESUMES",
+    "A tool's result": "engine.gate:MAX_RESULT_BYTES",
+    "Files in a workspace": "store.workspace:MAX_FILES",
+    "Levels of folders": "store.workspace:MAX_DEPTH",
+    "Files that": "tools.builtin.files:MAX_LISTED",
+    "Redirects": "outbound.fetch:MAX_REDIRECTS",
+    "Columns": "tools.builtin.confined.table:MAX_COLUMNS",
+    "Characters of a cell": "tools.builtin.confined.query:MAX_CELL",
+    "Rows": "tools.builtin.confined.query:MAX_ROWS",
+    "Characters of a Python": "tools.builtin.programs:MAX_ANSWER",
+    "Bytes of a value": "tools.custom.shell:MAX_VALUE_BYTES",
+    "Steps": "tools.plans.graph:MAX_STEPS",
+    "Characters of a value": "tools.plans.values:MAX_CHARACTERS",
+    "Tools of one": "tools.mcp.catalog:MAX_TOOLS",
+    "Files in one MCP": "tools.mcp.results:MAX_FILES",
+    "Messages that wait": "gateway.channels.inbox:MAX_WAITING",
+    "Attachments": "gateway.channels.attachments:MAX_ATTACHMENTS",
+    "Characters of a quotation": "gateway.channels.dispatch:_LONGEST_QUOTE",
+    "Characters of a sender's": "gateway.channels.inbox:_MAX_SENDER",
+    "Open pairing": "access.pairing:MAX_OPEN",
+    "The configuration": "config.reader:MAX_FILE_BYTES",
+    "Values in the configuration": "config.reader:MAX_VALUES",
+    "A document": "memory.documents:MAX_BYTES",
+    "Characters of a document's": "memory.passages:MAX_CHARACTERS",
+    "Sections": "memory.passages:MAX_SECTIONS",
+    "Examples": "engine.intent.examples:MAX_EXAMPLES",
+}
+
+
+def test_the_manuals_figures_are_the_codes():
+    rows = re.findall(r"^\| (.+?) \| ([\d,]+|\d+[KM]B) \|", (ROOT / "docs/limits.md").read_text(), re.MULTILINE)
+    written = {
+        next(name for name in CONSTANTS if what.startswith(name)): Size.parse(figure.replace(",", ""))
+        for what, figure in rows
+    }
+    assert written == {name: pkgutil.resolve_name(f"hermes_gw.{place}") for name, place in CONSTANTS.items()}
+
+
+def past_its_bound(schema):
+    """A value that is one too long, or None if the field has no such bound."""
+    for choice in schema.get("anyOf") or schema.get("oneOf") or [schema]:
+        if "maxLength" in choice:
+            return "x" * (choice["maxLength"] + 1)
+        if "maxItems" in choice:
+            return ["x"] * (choice["maxItems"] + 1)
+    return None
+
+
+def requests_past_bounds(description):
+    for path, item in description["paths"].items():
+        for method, operation in item.items():
+            for parameter in operation.get("parameters", ()):
+                if parameter["in"] == "query" and (value := past_its_bound(parameter["schema"])):
+                    yield method, path, parameter["name"], {"params": {parameter["name"]: value}}
+            body = operation.get("requestBody", {}).get("content", {}).get("application/json", {}).get("schema", {})
+            fields = description["components"]["schemas"].get(body.get("$ref", "").rpartition("/")[2], {})
+            for name, schema in fields.get("properties", {}).items():
+                if value := past_its_bound(schema):
+                    yield method, path, name, {"body": {name: value}}
+
+
+async def test_every_field_past_its_described_bound_is_refused_by_name(start, model):
+    site = await start(quota=UNLIMITED)
+    id = (await site.admin.post("/api/sessions")).ok["id"]
+    cases = list(requests_past_bounds((await site.admin.get("/openapi.json")).ok))
+    wrong = {}
+    for method, path, name, request in cases:
+        reply = await site.admin.request(method, re.sub(r"\{\w+\}", id, path), **request)
+        # A route may first find that its object does not exist, or that it is for the admin socket alone.
+        if reply.status not in (403, 404) and not (reply.status == 400 and name in reply.text and "<=" in reply.text):
+            wrong[method, path, name] = reply.text[:200]
+    assert wrong == {} and len(cases) > 30 and not model.requests
+
+
+async def test_a_request_past_a_fixed_limit_stores_nothing_and_calls_no_model(site, model):
+    admin, shared = site.admin, await site.user("webui", {"X-User": "x" * 201}, user_header="X-User")
+    refusals = {
+        "255": admin.send("hi", headers={"Idempotency-Key": "k" * 256}),
+        "200 characters": shared.send("hi"),
+        "64 levels": admin.request("POST", "/api/chat", data=b"[" * 100_000),
+        "20000": admin.complete([{"role": "user", "content": "x"}] * 20_001),
+        "4,000": admin.post("/api/schedules", {"prompt": "x" * 4001, "when": "in 1h"}),
+        "window": admin.send("word " * 150_000),
+    }
+    for cause, refusal in refusals.items():
+        reply = await refusal
+        assert reply.status in (400, 413) and cause in reply.text, reply.text
+    assert (await admin.get("/api/sessions")).ok["items"] == model.requests == []
