@@ -10,16 +10,17 @@ def _die_with_bootloader() -> None:
     import signal
     import sys
 
-    # A gateway that runs the executable again is that process's parent, and looks after it itself.
-    if os.environ.get("_PYI_PARENT_PROCESS_LEVEL") != "1":
-        return
-    if relay := os.environ.get("_HERMES_GW_NOTIFY_FD"):  # See native/bootloader/notify.c.
-        os.set_inheritable(int(relay), False)
     set_parent_death_signal = 1
     ctypes.CDLL(None).prctl(set_parent_death_signal, ctypes.c_ulong(signal.SIGKILL))
+    # A gateway that runs the executable again passes this on, with the bootloader's own variables.
+    if os.environ.get("_PYI_GATEWAY_IN") == sys._MEIPASS:
+        return
+    os.environ["_PYI_GATEWAY_IN"] = sys._MEIPASS
     # If the bootloader, whose id is in the folder's name, died before that call, another has adopted this process.
     if f"/_MEI{os.getppid():08x}" not in sys._MEIPASS:
         os.kill(os.getpid(), signal.SIGKILL)
+    if relay := os.environ.get("_HERMES_GW_NOTIFY_FD"):  # See native/bootloader/notify.c.
+        os.set_inheritable(int(relay), False)
 
 
 def _remove_abandoned_folders() -> None:
