@@ -137,3 +137,15 @@ async def test_a_certificate_s_dates(site, tmp_path, begins, ends, level):
     await site.reload(server={"tls": {"certificate": "pair.pem", "key": "pair.pem"}}, outbound={"ca_file": "pair.pem"})
     found = await examined(site)
     assert found["certificate server.tls"]["level"] == found["certificate outbound.ca_file"]["level"] == level
+
+
+async def test_a_plugin_that_fails_to_load_is_named_with_the_gateway_running_and_not(site, doctor, tmp_path):
+    (tmp_path / "broken.py").write_text("import no_such_module")
+    site.write((sound := site.configuration) | {"plugins": ["broken.py"]})
+    running = await examined(site)
+    await site.stop()
+    stopped = await doctor(1)
+    site.write(sound)
+    for found in (running, stopped):
+        assert levels(found, "failed") == {"configuration"} and found["store"]["level"] == "ok"
+        assert "broken.py failed to load at line 1" in found["configuration"]["message"]

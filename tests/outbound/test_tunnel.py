@@ -1,6 +1,7 @@
 """Whatever is not HTTP goes through the site's proxy too. The names end in .invalid, and only the proxy knows them."""
 
 import asyncio
+import socket
 import ssl
 
 import pytest
@@ -49,7 +50,14 @@ async def test_https_goes_through_the_proxy_and_an_issuing_authority_is_enough(s
     assert (await site.admin.chat("hi"))["reply"] == "ok" and proxy.asked == {f"model.invalid:{url.port}"}
 
 
-async def test_sandboxed_code_goes_through_the_proxy_and_is_still_held_to_its_list(start, serve, proxy):
+async def test_sandboxed_code_goes_through_the_proxy_and_is_still_held_to_its_list(start, serve, proxy, monkeypatch):
+    def look_up(host, *more, resolve=socket.getaddrinfo):
+        if host.endswith(".invalid"):
+            raise socket.gaierror
+        return resolve(host, *more)
+
+    monkeypatch.setattr(socket, "getaddrinfo", look_up)
+
     async def answer(request):
         return web.Response(text="fetched")
 

@@ -13,7 +13,7 @@ import pytest
 
 from hermes_gw.core.errors import StorageError
 from hermes_gw.core.journal import Entry
-from hermes_gw.store import space
+from hermes_gw.store import space, verify
 from hermes_gw.store.connections import copy_database, log_size
 from hermes_gw.store.tables import Tables
 from tests.harness import until
@@ -176,7 +176,25 @@ async def test_a_reader_that_never_ends_stops_new_work_at_the_ceiling_until_it_d
             reader.execute("BEGIN").execute("SELECT * FROM events").fetchone()
             await journal.append("s/large", 0, [Entry(Added(1), bytes(3072 * KB))])
             assert not has_room(journal)
-            with pytest.raises(StorageError, match="given up"):
-                await journal.verify()
+            assert (await journal.verify()).problems == []
         await until(lambda: has_room(journal))
-        assert log_size(path) == 0 and (await journal.verify()).problems == []
+        assert log_size(path) == 0
+
+
+async def test_verify_gives_up_before_its_own_reading_stops_new_work(path, small_log, monkeypatch):
+    async with opened(path) as journal:
+        await journal.append("s/many", 0, [Entry(Added(1))] * 5000)
+        await journal.scrub()
+        loop, chains = asyncio.get_running_loop(), verify._chains
+
+        async def write():
+            await journal.append("s/large", 0, [Entry(Added(1), bytes(2048 * KB))])
+
+        def while_others_write(*arguments):
+            asyncio.run_coroutine_threadsafe(write(), loop).result()
+            return chains(*arguments)
+
+        monkeypatch.setattr(verify, "_chains", while_others_write)
+        with pytest.raises(StorageError, match="given up"):
+            await journal.verify()
+        assert has_room(journal)

@@ -26,7 +26,8 @@ def verify(path: Path, kinds: Kinds) -> Verdict:
     events = streams = 0
     problems: list[str] = []
     with closing(open_reader(path)) as live:
-        live.set_progress_handler(lambda: log_size(path) > LOG_CEILING // 2, _STEPS_A_LOOK)
+        most_log = max(log_size(path), LOG_CEILING // 2)  # A migration may have left it long; only growth counts.
+        live.set_progress_handler(lambda: log_size(path) > most_log, _STEPS_A_LOOK)
         try:
             live.execute("BEGIN")
             events, streams = live.execute("SELECT count(*), count(DISTINCT stream) FROM events").fetchone()
