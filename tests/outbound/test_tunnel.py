@@ -51,10 +51,10 @@ async def test_https_goes_through_the_proxy_and_an_issuing_authority_is_enough(s
 
 
 async def test_sandboxed_code_goes_through_the_proxy_and_is_still_held_to_its_list(start, serve, proxy, monkeypatch):
-    def look_up(host, *more, resolve=socket.getaddrinfo):
+    def look_up(host, *more, resolve=socket.getaddrinfo, **named):
         if host.endswith(".invalid"):
             raise socket.gaierror
-        return resolve(host, *more)
+        return resolve(host, *more, **named)
 
     monkeypatch.setattr(socket, "getaddrinfo", look_up)
 
