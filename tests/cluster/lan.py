@@ -73,7 +73,8 @@ class Box(Gateway):
             self._program = [sys.executable, "-m", "hermes_gw"]
             cluster["engine"] = os.environ.get("NATS_SERVER") or ROOT / "build/nats/nats-server"
         command, listen = [*self._enter, *self._program, "serve"], f"{self.address}:8080"
-        super().__init__(command, folder / self.name, "--listen", listen, config=config | {"cluster": cluster})
+        config = config | {"cluster": cluster, "server": config.get("server", {}) | {"allow_plain_http": True}}
+        super().__init__(command, folder / self.name, "--listen", listen, config=config)
         self._earlier_output = folder / self.name / "earlier-output"
 
     @property

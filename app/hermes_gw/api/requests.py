@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from hermes_gw.access.identify import OPERATOR
 from hermes_gw.access.sign_ins import COOKIE, CSRF_HEADER, check_csrf
+from hermes_gw.api.findings import Finding
 from hermes_gw.api.settings import ServerSettings
 from hermes_gw.cluster.service import Cluster
 from hermes_gw.core.errors import BadInput, GatewayError, TooLarge, Unauthorized
@@ -55,6 +56,9 @@ class Control(Protocol):
 
     def notes(self) -> dict[str, str]:
         """The state of the parts that the wiring runs, in a line each."""
+
+    async def examine(self) -> list[Finding]:
+        """The checks of `doctor`."""
 
     async def reload(self, by: str) -> list[str]:
         """Apply the configuration file, or raise ConfigError and change nothing. Returns what needs a restart."""

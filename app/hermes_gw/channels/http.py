@@ -1,7 +1,6 @@
 """An adapter's way out, with the site's proxy and CA rules, and with failures named by what they mean for a retry."""
 
 import asyncio
-import ssl
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from contextlib import asynccontextmanager
@@ -14,7 +13,7 @@ from yarl import URL
 
 from hermes_gw.channels.errors import BadCredentials, ChannelError, Throttled, TryLater, Uncertain, Undeliverable
 from hermes_gw.core.units import Size
-from hermes_gw.outbound.client import Client, explain
+from hermes_gw.outbound.client import Client, Routes, explain
 
 T = TypeVar("T")
 
@@ -61,9 +60,9 @@ class Http:
         """Keeps a secret that was obtained at run time out of logs and errors."""
 
     @property
-    def tls(self) -> ssl.SSLContext:
+    def routes(self) -> Routes:
         """For connections that are not HTTP."""
-        return self._client.routes.tls
+        return self._client.routes
 
     async def call(
         self,

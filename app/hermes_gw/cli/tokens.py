@@ -6,7 +6,6 @@ import sys
 import rich_click as click
 
 from hermes_gw.cli.options import Place, common, json_flag
-from hermes_gw.tokens import ENCODINGS, counter
 
 
 @click.command()
@@ -16,7 +15,7 @@ from hermes_gw.tokens import ENCODINGS, counter
     default="o200k_base",
     show_default=True,
     metavar="NAME",
-    help=f"{', '.join(ENCODINGS)}, or a vocabulary file in tiktoken's format.",
+    help="cl100k_base, o200k_base, or a vocabulary file in tiktoken's format.",
 )
 @json_flag
 @common
@@ -25,6 +24,8 @@ def tokens(files: tuple[str, ...], encoding: str, as_json: bool, place: Place) -
 
     With no FILE, or with -, read standard input.
     """
+    from hermes_gw.tokens import counter  # At the top, it would make every command unpack the whole executable.
+
     try:
         count = counter(encoding).count
     except ValueError as error:

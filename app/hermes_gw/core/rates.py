@@ -18,6 +18,11 @@ class SlidingMinute:
     def take(self, now: float) -> None:
         self._times.append(now)
 
+    def forget_after(self, now: float) -> None:
+        """For one who counts by the time of day, which can be set back."""
+        while self._times and self._times[-1] > now:
+            self._times.pop()
+
 
 class Bucket:
     """A steady rate, with a burst that builds up again at that rate."""

@@ -149,7 +149,7 @@ class _Recall:
         if not is_new and self._outcome == "ok":
             return []
         services.observe(attempts, job.turn.id)
-        event = e.Recalled(job.turn.id, began, now - began, self._outcome, self._asked.id, items, fresh)
+        event = e.Recalled(job.turn.id, began, max(0, now - began), self._outcome, self._asked.id, items, fresh)
         return [
             *call_entries(job.session, job.turn.id, job.turn.accepted.payer, "embedding", attempts, now),
             e.entry(event),

@@ -61,9 +61,9 @@ class Caps:
         if (cap := quota.max_cost_per_month) is not None:
             first = moment(now).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
             left = (first + timedelta(days=32)).replace(day=1).timestamp() - now / 1000
-            check(cap, ledger.of_user(payer.user, "cost", int(first.timestamp()) * 1000), "Your", "month", left)
+            check(cap, ledger.of_user(payer.user, "cost", int(first.timestamp()) * 1000, now), "Your", "month", left)
         if (cap := quota.max_cost_per_day) is not None:
-            check(cap, ledger.of_user(payer.user, "cost", now - now % DAY), "Your", "day", _left(now, DAY))
+            check(cap, ledger.of_user(payer.user, "cost", now, now), "Your", "day", _left(now, DAY))
         for kind, name, group in self.of_groups(payer):
             if (cap := group.max_cost_per_day) is not None:
                 check(cap, ledger.cost_of_day(kind, name, now), f"The {kind} `{name}`'s", "day", _left(now, DAY))
@@ -73,7 +73,7 @@ class Caps:
         if (cap := self.settings.per_session.max_tool_calls) is not None and session.tool_calls >= cap:
             raise OverQuota(f"This session's quota of {cap:,} tool calls is used up.")
         cap = self.of_user(payer.user).max_tool_calls_per_day
-        if cap is not None and self._ledger.of_user(payer.user, "tool_calls", now - now % DAY) >= cap:
+        if cap is not None and self._ledger.of_user(payer.user, "tool_calls", now, now) >= cap:
             raise OverQuota(f"Your quota of {cap:,} tool calls a day is used up.", retry_after=_left(now, DAY))
 
     def over_tokens(self, user: str) -> OverQuota | None:
@@ -108,7 +108,7 @@ class Caps:
         if cap is None:
             return
         stored = self._stored.get(user)
-        if stored is None or (stored[0] >= cap and self._clock() - stored[1] >= _RECOUNT_MS):
+        if stored is None or (stored[0] >= cap and abs(self._clock() - stored[1]) >= _RECOUNT_MS):
             stored = self._stored.keep(user, [await self._ledger.stored_bytes(user), self._clock()])
         if stored[0] >= cap:
             message = f"Your storage quota of {cap} is used up. Deleted sessions give their space back once erased."

@@ -256,7 +256,7 @@ class _Run:
 
         today = now - now % DAY
         day, month = (
-            told(ledger.of_user(user, TOKENS, since), ledger.of_user(user, "cost", since))
+            told(ledger.of_user(user, TOKENS, since, now), ledger.of_user(user, "cost", since, now))
             for since in (today, today - (moment(now).day - 1) * DAY)
         )
         here = told(self._session.usage.total, self._session.cost_usd) if self._session else told(0, None)

@@ -176,7 +176,7 @@ class Lanes:
     def _report(self, session: Session, turn: Turn) -> None:
         services, ended, payer = self._services, turn.ended, turn.accepted.payer
         assert ended is not None
-        duration = session.active_at - turn.at
+        duration = max(0, session.active_at - turn.at)
         services.metrics.turn_ended(payer.channel, ended.outcome, duration / 1000)
         fields = {
             "trace_id": turn.id,

@@ -79,7 +79,7 @@ class _Tree:
     def _add(
         self, id: str, parent: str | None, kind: Kind, name: str, start: int, ms: float, outcome: str, details: Any
     ) -> Span:
-        self._made[id] = span = Span(id, parent, kind, name, moment(start), ms, outcome, details)
+        self._made[id] = span = Span(id, parent, kind, name, moment(start), max(0, ms), outcome, details)
         return span
 
     def spans(self) -> list[Span]:
@@ -158,7 +158,7 @@ class _Tree:
                 self._add(event.id, _parent_of(event.call), "approval", event.tool, at, self._end - at, state, event)
             case e.ApprovalAnswered():
                 span = self._made[event.id]
-                span.duration_ms, span.details = at - milliseconds(span.start), event
+                span.duration_ms, span.details = max(0, at - milliseconds(span.start)), event
                 span.outcome = "ok" if event.approved else "declined" if event.by else "expired"
             case e.Resumed():
                 before = self._records[place - 1].at

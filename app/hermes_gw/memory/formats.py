@@ -6,10 +6,10 @@ import re
 import unicodedata
 import zipfile
 from collections.abc import Iterable, Iterator
-from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 from hermes_gw.core.errors import BadInput
+from hermes_gw.core.web_pages import PageParser
 from hermes_gw.memory.passages import MAX_CHARACTERS, MAX_PLACE, MAX_SECTIONS, Section
 
 Block = tuple[int, str]
@@ -100,7 +100,7 @@ def markdown(data: bytes, charset: str | None) -> Iterator[Section]:
     return _under_headings(blocks)
 
 
-class _Page(HTMLParser):
+class _Page(PageParser):
     UNSEEN = frozenset({"script", "style", "template", "svg", "nav"})
     BREAKS = re.compile(
         "h[1-6]|p|div|br|hr|li|dt|dd|tr|pre|table|blockquote|section|article|header|footer|title|main|aside|figcaption"

@@ -8,6 +8,8 @@ from http import HTTPStatus
 from yarl import URL
 
 from hermes_gw.outbound.allowlist import Allowlist
+from hermes_gw.outbound.client import Routes
+from hermes_gw.outbound.tunnel import NoTunnel, tunnel
 from hermes_gw.telemetry.log import Log
 
 _MAX_CONNECTIONS = 32
@@ -53,7 +55,8 @@ async def _pump(source: socket.socket, sink: socket.socket) -> None:
 
 
 class Proxy:
-    def __init__(self, allowed: Allowlist, log: Log) -> None:
+    def __init__(self, allowed: Allowlist, log: Log, routes: Routes | None = None) -> None:
+        self._routes = routes
         self._allowed = allowed
         self._log = log
 
@@ -112,13 +115,22 @@ class Proxy:
         loop = asyncio.get_running_loop()
         if not self._allowed.permits_host(host, port):
             raise _Refusal(HTTPStatus.FORBIDDEN, f"{host}:{port} is not listed in sandbox.domains")
+        onward = self._routes.proxy_for(host, port) if self._routes else None
         try:
             found = await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-        except (OSError, UnicodeError):
-            raise _Refusal(HTTPStatus.BAD_GATEWAY, f"The name {host} is unknown") from None
+        except (OSError, UnicodeError) as error:
+            # Behind the site's proxy, often that alone can resolve outside names.
+            if onward is None or isinstance(error, UnicodeError):
+                raise _Refusal(HTTPStatus.BAD_GATEWAY, f"The name {host} is unknown") from None
+            found = []
         permitted = [entry for entry in found if self._allowed.permits_address(str(entry[4][0]), port)]
-        if not permitted:
+        if permitted != found if onward else not permitted:  # That proxy picks the address, so all must pass.
             raise _Refusal(HTTPStatus.FORBIDDEN, f"{host} has a private address that is not in sandbox.domains")
+        if onward:
+            try:
+                return await tunnel(onward, host, port)
+            except NoTunnel as error:
+                raise _Refusal(HTTPStatus.BAD_GATEWAY, f"Cannot connect to {host}:{port}: {error}") from None
         for family, kind, _, _, address in permitted:
             with contextlib.suppress(OSError), contextlib.ExitStack() as unless_connected:
                 server = unless_connected.enter_context(socket.socket(family, kind))

@@ -12,6 +12,7 @@ from typing import Any
 from hermes_gw.core.sandbox import LONGEST_WAIT, Language, Outcome, Program
 from hermes_gw.core.tools import ToolError
 from hermes_gw.outbound.allowlist import Allowlist
+from hermes_gw.outbound.client import Routes
 from hermes_gw.sandbox.calls import Call
 from hermes_gw.sandbox.cell import Cell, Ending, NotStarted
 from hermes_gw.sandbox.interpreters import check_python, find_others
@@ -47,6 +48,8 @@ class LocalSandbox:
         self._vacancy = asyncio.Condition()
         self._running: set[Cell] = set()
         self._calls = 0
+        self.routes: Routes | None = None
+        """The site's own proxy. It counts from the next `configure`."""
         self._warm = self._swept = self._closed = False
         self.configure(settings, hidden)
 
@@ -58,7 +61,7 @@ class LocalSandbox:
         private = (self._data_dir, self._data_dir / "workspaces", self._data_dir / "sandbox", *hidden)
         self._hidden = sorted({path.resolve() for path in private})
         self._others = find_others(self._environment)
-        self._proxy = Proxy(Allowlist(settings.domains), self._log)
+        self._proxy = Proxy(Allowlist(settings.domains), self._log, self.routes)
         self._recipe: Recipe | None = None
         self._empty_pool()
         self._refill_soon(0)

@@ -13,10 +13,10 @@ class Ledger:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
 
-    def of_user(self, user: str, figure: Figure, since: int) -> float:
-        """From the start of the day that holds `since`."""
-        sql = f"SELECT total({figure}) FROM user_spend INDEXED BY spend_by_user WHERE user = ? AND day >= ?"
-        return float(self._journal.lookup(sql, (user, since // DAY))[0][0])
+    def of_user(self, user: str, figure: Figure, since: int, now: int) -> float:
+        """From the start of the day that holds `since`. Days that a wrong clock once showed do not count yet."""
+        sql = f"SELECT total({figure}) FROM user_spend INDEXED BY spend_by_user WHERE user = ? AND day BETWEEN ? AND ?"
+        return float(self._journal.lookup(sql, (user, since // DAY, now // DAY))[0][0])
 
     def tokens_of_hour(self, user: str, at: int) -> float:
         sql = "SELECT total(hour_tokens) FROM user_spend WHERE day = ? AND user = ? AND hour = ?"

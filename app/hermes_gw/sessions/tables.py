@@ -12,12 +12,12 @@ _STATUS = _CHANGE.format(", status = ?, status_at = ?, active_at = max(active_at
 _BEGUN = """INSERT OR REPLACE INTO turns (id, session, user, agent, channel, trace, first, last, at, tokens)
     VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?7, ?8, 0)"""
 _CALLED = "UPDATE turns SET last = ?1, tokens = tokens + ?2, cost = coalesce(cost + ?3, cost, ?3) WHERE id = ?4"
-_ENDED = """UPDATE turns SET last = ?, duration_ms = ? - at, outcome = ?, model = ?,
+_ENDED = """UPDATE turns SET last = ?, duration_ms = max(0, ? - at), outcome = ?, model = ?,
     intent = ?, confidence = ?, source = ? WHERE id = ?"""
 _TUNED = "UPDATE turns SET strategy = ?, experiment = nullif(?, 0), treated = ? WHERE id = ?"
 # Durations are rounded up to two figures. A day then has a few hundred rows, which give its percentiles.
 _DURATION = """INSERT INTO durations SELECT ?1, (duration_ms + step - 1) / step * step, 1, ?2
-    FROM (SELECT max(0, duration_ms) AS duration_ms,
+    FROM (SELECT duration_ms,
         CAST(substr('1000000000000', 1, max(1, length(duration_ms) - 1)) AS INTEGER) AS step FROM turns WHERE id = ?3)
     WHERE true ON CONFLICT DO UPDATE SET turns = turns + 1, failed = failed + ?2"""
 

@@ -17,6 +17,8 @@ from typing import Any, TypeVar
 
 from hermes_gw.channels.email.settings import EmailSettings
 from hermes_gw.channels.errors import BadCredentials, TryLater
+from hermes_gw.outbound.client import Routes
+from hermes_gw.outbound.tunnel import tunnel
 
 T = TypeVar("T")
 
@@ -49,9 +51,12 @@ class _Wire:
         self._reader = asyncio.StreamReader(_LONGEST_LINE)
         return asyncio.StreamReaderProtocol(self._reader)
 
-    async def connect(self, host: str, port: int, tls: ssl.SSLContext | None) -> None:
+    async def connect(self, host: str, port: int, routes: Routes, tls: ssl.SSLContext | None) -> None:
         async with asyncio.timeout(READ_SECONDS):
-            self.transport, _ = await self.loop.create_connection(self._protocol, host, port, ssl=tls)
+            proxy = routes.proxy_for(host, port)
+            way: dict[str, Any] = {"sock": await tunnel(proxy, host, port)} if proxy else {"host": host, "port": port}
+            name = host if tls else None
+            self.transport, _ = await self.loop.create_connection(self._protocol, ssl=tls, server_hostname=name, **way)
 
     async def secure(self, host: str, tls: ssl.SSLContext) -> None:
         assert self.transport is not None
@@ -133,9 +138,10 @@ class Folder:
             raise imaplib.IMAP4.error(data[-1].decode(errors="replace"))
         return list(data)
 
-    async def _open(self, settings: EmailSettings, tls: ssl.SSLContext, secret: str) -> None:
+    async def _open(self, settings: EmailSettings, routes: Routes, secret: str) -> None:
+        tls = routes.tls
         security = settings.imap_security or ("starttls" if settings.imap_port == 143 else "tls")
-        await self._wire.connect(settings.imap_host, settings.imap_port, tls if security == "tls" else None)
+        await self._wire.connect(settings.imap_host, settings.imap_port, routes, tls if security == "tls" else None)
         self._client = client = await self._run(_Client, self._wire)
         if security == "starttls":
             await self._ask(client.xatom, "STARTTLS")
@@ -216,11 +222,11 @@ class Folder:
 
 
 @asynccontextmanager
-async def opened(settings: EmailSettings, tls: ssl.SSLContext, secret: str) -> AsyncIterator[Folder]:
+async def opened(settings: EmailSettings, routes: Routes, secret: str) -> AsyncIterator[Folder]:
     """`secret` is the password or the access token."""
     folder = Folder()
     try:
-        await folder._open(settings, tls, secret)
+        await folder._open(settings, routes, secret)
         yield folder
         await folder._run(folder._client.logout)
     except (OSError, EOFError, asyncio.LimitOverrunError, imaplib.IMAP4.error) as error:

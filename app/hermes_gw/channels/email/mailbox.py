@@ -71,9 +71,9 @@ class Mailbox:
 
     async def check(self) -> None:
         async def visit(secret: str) -> None:
-            async with imap.opened(self._settings, self._host.http.tls, secret) as folder:
+            async with imap.opened(self._settings, self._host.http.routes, secret) as folder:
                 await self._cursor(folder)
-            async with smtp.connected(self._settings, self._host.http.tls, secret):
+            async with smtp.connected(self._settings, self._host.http.routes, secret):
                 pass
 
         await self._logged_in(visit)
@@ -83,7 +83,7 @@ class Mailbox:
 
     async def _watch(self, secret: str) -> None:
         settings = self._settings
-        async with imap.opened(settings, self._host.http.tls, secret) as folder:
+        async with imap.opened(settings, self._host.http.routes, secret) as folder:
             cursor = await self._cursor(folder)
             if cursor.validity != folder.validity:
                 # Every UID is void. What is read a second time is dropped by its id.
@@ -180,7 +180,7 @@ class Mailbox:
         mail = await asyncio.to_thread(letters.write, own, to, post, self._host.now())
 
         async def submit(secret: str) -> None:
-            async with smtp.connected(self._settings, self._host.http.tls, secret) as client:
+            async with smtp.connected(self._settings, self._host.http.routes, secret) as client:
                 await smtp.submit(client, own, to.chat, mail)
 
         await self._logged_in(submit)

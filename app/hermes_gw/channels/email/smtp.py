@@ -1,6 +1,5 @@
 """One SMTP connection, and what the server's refusals mean for a retry."""
 
-import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
@@ -9,6 +8,8 @@ import aiosmtplib
 from hermes_gw.channels.email.imap import explain
 from hermes_gw.channels.email.settings import EmailSettings
 from hermes_gw.channels.errors import BadCredentials, TryLater, Uncertain, Undeliverable
+from hermes_gw.outbound.client import Routes
+from hermes_gw.outbound.tunnel import tunnel
 
 READ_SECONDS = 60.0
 
@@ -18,19 +19,21 @@ class TooLarge(Undeliverable):
 
 
 @asynccontextmanager
-async def connected(settings: EmailSettings, tls: ssl.SSLContext, secret: str) -> AsyncIterator[aiosmtplib.SMTP]:
+async def connected(settings: EmailSettings, routes: Routes, secret: str) -> AsyncIterator[aiosmtplib.SMTP]:
     security = settings.smtp_security or ("tls" if settings.smtp_port == 465 else "starttls")
     client = aiosmtplib.SMTP(
         hostname=settings.outgoing_host,
-        port=settings.smtp_port,
         local_hostname=settings.address.rpartition("@")[2],
         use_tls=security == "tls",
         start_tls=security == "starttls",
-        tls_context=tls,
+        tls_context=routes.tls,
         timeout=READ_SECONDS,
     )
     try:
-        await client.connect()
+        if proxy := routes.proxy_for(settings.outgoing_host, settings.smtp_port):
+            await client.connect(sock=await tunnel(proxy, settings.outgoing_host, settings.smtp_port))
+        else:
+            await client.connect(port=settings.smtp_port)
         await client.ehlo()
         # A relay that knows its clients by their address offers no login.
         if client.supports_extension("auth"):

@@ -35,6 +35,7 @@ class Robot:
     capabilities = Capabilities(
         format=Format(RobotMarkdown(), 20_480, utf8_bytes),
         buttons=True,
+        checks_alone=False,
         max_upload=MAX_UPLOAD,
         pace=PACE,
         burst=BURST,

@@ -181,7 +181,7 @@ class Work:
             result, data = Result("invalid", None, f"Its result has more than {MAX_CHARACTERS:,} bytes."), b"null"
         self._result = result if result is not _INTERRUPTED else Result("interrupted", None, INTERRUPTED)
         self._stage.services.metrics.count("plan_steps", result.outcome)
-        took = self._stage.services.sessions.clock() - self._began
+        took = max(0, self._stage.services.sessions.clock() - self._began)
         event = e.StepEnded(
             self._plan.trace_id, self._call, self._plan.call, self._label, result.outcome, self._began, took
         )

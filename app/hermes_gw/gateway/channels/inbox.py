@@ -27,6 +27,7 @@ MAX_WAITING = 1000
 MAX_BOT_RUN = 5
 """Messages of other bots that are answered in one chat before a person must speak again."""
 _MAX_SENDER = 320
+_HUGE = 2**62
 _REMINDER_MS = HOUR // 6
 _STRANGERS_A_MINUTE = 30
 
@@ -52,7 +53,10 @@ class Inbox:
         self._bot_runs: Recent[tuple[str, str], int] = Recent(10_000)
 
     async def take(self, channel: Channel, message: Incoming) -> None:
-        message = replace(message, address=replace(message.address, sender=message.sender))
+        # A number that cannot be stored would fail this message for ever, and a poll would never get past it.
+        files = tuple(replace(file, size=file.size and max(0, min(file.size, _HUGE))) for file in message.attachments)
+        at = message.at if message.at and 0 < message.at < _HUGE else None
+        message = replace(message, address=replace(message.address, sender=message.sender), at=at, attachments=files)
         outcome = await self._sort(channel, fingerprint(channel.name, message.id), message)
         self._services.metrics.channel_event(channel.name, outcome)
 
@@ -105,6 +109,7 @@ class Inbox:
     def _within(self, channel: Channel, who: str, limit: int | None, at: int) -> bool:
         key, now = (channel.name, who), at / 1000
         minute = self._minutes.get(key) or self._minutes.keep(key, SlidingMinute())
+        minute.forget_after(channel.now() / 1000)
         if limit is not None and minute.wait(now, limit):
             return False
         if limit is not None:

@@ -190,5 +190,9 @@ class Schedules:
         gone = "session NOT IN (SELECT id FROM sessions) OR (due IS NULL AND at < ?)"
         for job in await self.jobs.where(gone, self._clock() - _FAILED_KEPT):
             await self.jobs.remove(job.id)
+        # As in cron, a step back of over three hours is a correction: what was planned by the wrong clock is void.
+        for job in await self.jobs.where("at > ?", (now := self._clock()) + 3 * HOUR):
+            if job.task.cron and job.id not in self._firing:
+                await self.jobs.fired(job, times.next_time(job.task.cron, job.task.zone, now), job.error)
         if self._task is not None:
             await self._fire_due(self._clock())

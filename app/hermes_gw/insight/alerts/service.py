@@ -109,7 +109,7 @@ class Alerts:
         now, last = self._clock(), self._raised_at.get(rule.name)
         alert = Alert(rule.name, rule.level, value, moment(now), "firing", rule.metric, rule.threshold)
         if value is not None and value > rule.threshold:
-            if last is None or now - last >= rule.cooldown.ms:
+            if last is None or abs(now - last) >= rule.cooldown.ms:
                 await self._say(alert)
         elif rule.name in self.firing:
             await self._say(replace(alert, state="cleared"))
