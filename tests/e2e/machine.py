@@ -106,7 +106,7 @@ class Machine:
 
 
 @contextlib.asynccontextmanager
-async def booted(debian, executable):
+async def booted(debian, executable, *, staged=False):
     """The executable is /root/hermes-gw there. Its folder is one that another user can enter, unlike pytest's."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder).chmod(0o755)
@@ -117,6 +117,8 @@ async def booted(debian, executable):
             (root / name).mkdir(parents=True, exist_ok=True)
         (root / "etc/machine-id").write_text(f"{os.urandom(16).hex()}\n")
         shutil.copy(executable, root / "root")
+        if staged:
+            await run(executable, "install", "--root", root)
         pipe = subprocess.PIPE
         boot = await asyncio.create_subprocess_exec(
             sys.executable, Path(__file__).with_name("boot.py"), root, stdin=pipe, stdout=pipe

@@ -139,6 +139,24 @@ async def test_from_one_file_to_a_turn_with_code_and_away_again(machine, model, 
     assert len(json.loads(await machine.sh("hermes-gw sessions list --json"))) == 2
 
 
+async def test_a_staged_image_serves_when_it_boots_and_takes_the_drop_ins(debian, release, config):
+    async with booted(debian, release, staged=True) as machine:
+        await machine.until(IS_READY)
+        assert await machine.sh(f"stat -c %U {DATA}/hermes.db") == "hermes-gw"
+
+        # As on a systemd without credentials, and with the right to a low port.
+        old = '#!/bin/sh\n[ "$1 $2 $3" != "--no-ask-password --no-pager --version" ] || exec echo systemd 239\n'
+        machine.write("/usr/local/bin/systemctl", old + 'exec /bin/systemctl "$@"\n', 0o755)
+        await machine.sh("hermes-gw install")
+        right = "CapabilityBoundingSet=CAP_NET_BIND_SERVICE\nAmbientCapabilities=CAP_NET_BIND_SERVICE"
+        machine.write(f"{UNIT}.d/own.conf", f"[Service]\nLoadCredential=\n{right}\n")
+        machine.configure(config)
+        machine.write("/etc/hermes-gw/secrets.env", f"MAIN_KEY={SECRET}\n")
+        await machine.sh("systemctl daemon-reload; systemctl restart hermes-gw")
+        assert (await machine.chat("hello"))["reply"] == "ok"
+        assert (await code(machine, "import os; print(os.environ.get('MAIN_KEY'))"))[0] == "None"
+
+
 async def test_reload_watchdog_kill_and_drained_stop(service, model, config):
     security = await service.sh("systemd-analyze security hermes-gw")
     assert float(re.search(r"exposure level for \S+: ([\d.]+)", security)[1]) <= 2.5

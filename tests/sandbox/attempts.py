@@ -39,6 +39,13 @@ def through_link(path, change):
     change(name)
 
 
+def signal_by_pidfd(pid):
+    """By the calls' numbers, since the release's Python has no names for them."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    if (descriptor := libc.syscall(434, pid, 0)) < 0 or libc.syscall(424, descriptor, signal.SIGURG, None, 0) < 0:
+        raise OSError(ctypes.get_errno(), "pidfd")
+
+
 def own_by(pid):
     fcntl.fcntl(os.pipe()[0], fcntl.F_SETOWN, pid)
 
@@ -73,7 +80,7 @@ def main(t):
         "unix by a pair": lambda: through_pair(t["datagrams"]),
         "signal": lambda: os.kill(pid, signal.SIGURG),
         "signal its group": lambda: os.killpg(t["group"], 0),
-        "signal by pidfd": lambda: signal.pidfd_send_signal(os.pidfd_open(pid), signal.SIGURG),
+        "signal by pidfd": lambda: signal_by_pidfd(pid),
         "signal by a descriptor": lambda: own_by(pid),
         "limits": lambda: resource.prlimit(pid, resource.RLIMIT_CORE, t["core"]),
         "priority": lambda: os.setpriority(os.PRIO_PROCESS, pid, t["priority"]),
