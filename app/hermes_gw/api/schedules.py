@@ -11,6 +11,7 @@ from hermes_gw.api.requests import ApiRequest, Body, Cursor, Limit, Page, page
 from hermes_gw.core.identity import Identity
 from hermes_gw.gateway.schedules.jobs import JobView
 from hermes_gw.gateway.schedules.times import zone_named
+from hermes_gw.gateway.stages import Arrival
 from hermes_gw.sessions import editing
 from hermes_gw.sessions import events as e
 
@@ -45,13 +46,14 @@ async def _acting_for(request: ApiRequest, name: str | None) -> Identity:
 async def add(request: ApiRequest, of: OfUser = None) -> JobView:
     """Set a job. It answers in the session named, or in a new one."""
     asked, gateway, identity = await request.read(NewJob), request.gateway, await _acting_for(request, of)
-    gateway.schedules.check(asked.prompt, asked.when, identity.user, asked.time_zone)
+    prompt = await gateway.stages.passed(Arrival(asked.prompt, identity.user, "api"))
+    gateway.schedules.check(prompt, asked.when, identity.user, asked.time_zone)
     if asked.session_id:
         session = await gateway.sessions.owned(identity, asked.session_id)
     else:
         created = e.Created(identity.user, gateway.agents.find(None).name, "api")
         session = await editing.create(gateway.sessions, created, e.Labels(tags=("schedule",)))
-    return (await gateway.schedules.add(identity, session, None, asked.prompt, asked.when, asked.time_zone)).view
+    return (await gateway.schedules.add(identity, session, None, prompt, asked.when, asked.time_zone)).view
 
 
 @get("/api/schedules", permission=SCHEDULE)

@@ -40,6 +40,11 @@ def read_tree(path: Path, environment: Mapping[str, str] | None, opened: list[Pa
 
     The files that references name, and the places of credentials, are added to `opened`.
     """
+    return {key: value for key, value in read_whole(path, environment, opened).items() if value is not None}
+
+
+def read_whole(path: Path, environment: Mapping[str, str] | None, opened: list[Path] | None = None) -> dict[str, Any]:
+    """The same, with its empty sections."""
     if environment is not None and opened is not None:
         opened += filter(os.path.exists, places(path, environment))
     try:
@@ -67,7 +72,7 @@ def read_tree(path: Path, environment: Mapping[str, str] | None, opened: list[Pa
         raise ConfigError(f"{path} is nested too deeply.") from None
     if tree is not None and not isinstance(tree, dict):
         raise ConfigError(f"{path} must hold keys and sections, not a list or a single value.")
-    return {key: value for key, value in (tree or {}).items() if value is not None}
+    return tree or {}
 
 
 def convert(tree: Mapping[str, Any], kind: type[T], source: str) -> T:
@@ -109,6 +114,8 @@ class _Filler:
             return [self.fill(item, f"{key}[{index}]") for index, item in enumerate(value)]
         if isinstance(value, date):  # YAML reads 2030-01-31 as a date, which neither JSON nor any setting has.
             return value.isoformat()
+        if isinstance(value, str) and "\0" in value:  # No path, command or header can hold one.
+            raise ConfigError(f"{self._path}: `{key}` holds a NUL character.")
         if isinstance(value, str) and self._environment is not None:
             return _REFERENCE.sub(lambda match: match[0][1:] if match[1] else self._resolve(match[2], key), value)
         return value

@@ -34,34 +34,34 @@ class Housekeeping:
 
     async def once(self) -> None:
         async with self._lock:
-            await (self._round() if self.leading else self._own_disk())
-            for chore in self.own_chores:
-                await chore()
+            first = (self._expire, *self.chores, self._sweep) if self.leading else (self._own_disk,)
+            for chore in (*first, *self.own_chores):
+                try:
+                    await chore()
+                except StorageError as error:
+                    self._log.error("housekeeping_failed", cause=error.message)
+                except Exception as error:  # noqa: BLE001 - one chore ends here, and erasure must still come
+                    self._log.exception("housekeeping_failed", error)
 
     async def _own_disk(self) -> None:
         await self._sessions.journal.merge_index("terms")
         await self._sessions.journal.scrub()
         await self._files.tidy()
 
-    async def _round(self) -> None:
+    async def _expire(self) -> None:
         sessions = self._sessions
         await self._outbox.expire()
         await sessions.journal.expire_claims(f"{IDEMPOTENCY}/", sessions.clock() - IDEMPOTENCY_HOLDS)
-        for chore in self.chores:
-            await chore()
-        for failure in await sweep(sessions):
+
+    async def _sweep(self) -> None:
+        for failure in await sweep(self._sessions):
             self._log.error("housekeeping_failed", cause=failure.message)
         await self._files.tidy()
 
     async def run(self) -> NoReturn:
         while True:
             self._changed.clear()
-            try:
-                await self.once()
-            except StorageError as error:
-                self._log.error("housekeeping_failed", cause=error.message)
-            except Exception as error:  # noqa: BLE001 - one round ends here, and the next must still come
-                self._log.exception("housekeeping_failed", error)
+            await self.once()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(sweep_interval(self._sessions.settings)):
                     await self._changed.wait()
