@@ -62,6 +62,7 @@ __all__ = [  # noqa: RUF022 - by kind
     "Stage", "Arrival", "Refusal",
 ]  # fmt: skip
 
+_LABEL = re.compile(r"\S.{0,199}")
 _WORD = re.compile(r"[a-z][a-z0-9_-]{0,63}")
 
 
@@ -72,7 +73,7 @@ class _Function(Struct, frozen=True):
     unavailable: str | None = None
 
 
-def _check(part: object, protocol: type) -> None:
+def check_part(part: object, protocol: type) -> None:
     """A missing method is named now, and not when somebody's message needs it."""
     wanted = [name for name in vars(protocol) if not name.startswith("_") or name == "__call__"]
     if missing := [name for name in wanted if not hasattr(part, name)]:
@@ -99,7 +100,7 @@ class Plugin:
 
     def tool(self, tool: Tool) -> None:
         """It runs in the gateway's process, unconfined. Roles, approvals, limits and the audit apply as to any."""
-        _check(tool, Tool)
+        check_part(tool, Tool)
         if not inspect.iscoroutinefunction(tool.run):
             raise TypeError(f"the tool `{tool.definition.name}` must be an `async def`")
         self.tools.append(tool)
@@ -110,21 +111,27 @@ class Plugin:
 
     def intent_detector(self, detector: Detector) -> None:
         """It is asked before the rules, and counts as one: above a confidence of 0.9."""
-        _check(detector, Detector)
-        if isinstance(detector.labels, str) or not all(isinstance(label, str) for label in detector.labels):
+        check_part(detector, Detector)
+        labels = detector.labels
+        if isinstance(labels, str) or not all(isinstance(one, str) and _LABEL.fullmatch(one) for one in labels):
             raise TypeError("a detector's `labels` must be a list of names")
+        if inspect.iscoroutinefunction(detector.detect):
+            raise TypeError("a detector's `detect` must be a plain `def`")
         self.detectors.append(detector)
 
     def memory_store(self, store: MemoryStore) -> None:
         """In place of the gateway's own."""
-        _check(store, MemoryStore)
+        check_part(store, MemoryStore)
+        for name in (name for name in vars(MemoryStore) if not name.startswith("_")):
+            if not inspect.iscoroutinefunction(getattr(store, name)):
+                raise TypeError(f"a memory store's `{name}` must be an `async def`")
         if self.store is not None:
             raise ValueError("there is a memory store already")
         self.store = store
 
     def provider(self, name: str, provider: type[Provider]) -> None:
         """A model server's wire format, which `provider: NAME` then chooses."""
-        _check(provider, Provider)
+        check_part(provider, Provider)
         if provider.render is Provider.render or provider.parser is Provider.parser:
             raise TypeError(f"{provider.__name__} needs the methods `render` and `parser`")
         self.providers[_free(name, {*self.providers, *FORMATS})] = provider

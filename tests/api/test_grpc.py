@@ -12,8 +12,9 @@ from hermes_gw.api.grpc.calls import ROUTES
 from hermes_gw.api.grpc.schema import METHODS
 from tests.api.grpc_client import SCHEMA, modules, write_schema
 from tests.fakes.model import Fail, Say
+from tests.fakes.proxy import Proxy
 from tests.fakes.tools import Tools
-from tests.harness import Site
+from tests.harness import Site, until
 
 pb, memory_pb, stubs, memory_stubs = modules()
 ON = {"listen": "127.0.0.1:0"}
@@ -179,7 +180,9 @@ async def test_memory_is_each_caller_s_own(start, connect):
 def authority(tmp_path):
     authority = trustme.CA()
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "server.pem")
+    authority.issue_cert("127.0.0.1", "memory.invalid").private_key_and_cert_chain_pem.write_to_path(
+        tmp_path / "server.pem"
+    )
     authority.tls = dict.fromkeys(("certificate", "key"), str(tmp_path / "server.pem"))
     return authority
 
@@ -243,3 +246,52 @@ async def test_a_key_that_would_merge_all_users_memories_stores_nothing(start, s
     ann = await (await start(**service.sections)).user("ann")
     assert "PERMISSION_DENIED" in (await ann.post("/api/memory", {"text": "Mine"})).error(503)["message"]
     assert not service.gateway.journal.lookup("SELECT 1 FROM items")
+
+
+async def test_the_store_is_reached_through_the_site_s_proxy(start, service, resources):
+    proxy, sections = await resources.enter_async_context(Proxy()), service.sections
+    url = sections["memory"]["service"]["url"] = service.assembly.grpc_address.replace("127.0.0.1", "memory.invalid")
+    site = await start(**sections | {"outbound": sections["outbound"] | {"proxy": proxy.url}})
+    assert (await site.admin.post("/api/memory", {"text": "Mine"})).ok and proxy.asked == {url.partition("://")[2]}
+    assert (await site.reload(outbound={"proxy": proxy.url.replace("user", "other")})).ok
+    assert "status 407" in (await site.admin.get("/api/memory")).error(503)["message"]
+
+
+async def test_a_connection_to_the_store_that_has_gone_silent_is_replaced(start, resources, monkeypatch):
+    monkeypatch.setattr("hermes_gw.memory.outside.REST_SECONDS", 0)
+    monkeypatch.setattr("hermes_gw.api.grpc.memory_client.SILENT_SECONDS", 0)
+    taken = []
+    silent = await resources.enter_async_context(
+        await asyncio.start_server(lambda _, to: taken.append(to), "127.0.0.1", 0)
+    )
+    resources.callback(lambda: [writer.close() for writer in taken])
+    url = f"http://127.0.0.1:{silent.sockets[0].getsockname()[1]}"
+    site = await start(memory={"service": {"url": url}, "timeout": "100ms", "summaries": False})
+    async with asyncio.timeout(20):
+        while len(taken) < 2:
+            (await site.admin.get("/api/memory")).error(503)
+
+
+async def test_a_retry_whose_caller_hangs_up_does_not_only_take_the_answer_away(start, connect, model, monkeypatch):
+    site = await start(grpc=ON)
+    id, submit = (await site.admin.chat("hello"))["session_id"], site.gateway.submit
+    rolled_back, gate, served = asyncio.Event(), asyncio.Event(), []
+
+    async def slowly(inbound):
+        rolled_back.set()
+        await gate.wait()
+        return await submit(inbound)
+
+    async def send(call, run=ROUTES["Chat.Send"].run):
+        served.append(asyncio.current_task())
+        return await run(call)
+
+    monkeypatch.setattr(site.gateway, "submit", slowly)
+    monkeypatch.setitem(ROUTES, "Chat.Send", ROUTES["Chat.Send"]._replace(run=send))
+    call = (await connect(site)).chat.Send(pb.ChatRequest(message="/retry", session_id=id), **key(site.admin))
+    await rolled_back.wait()
+    call.cancel()
+    await until(served[0].done)
+    gate.set()
+    await model.called(2)
+    assert [message["text"] for message in (await site.admin.settled(id))["messages"]] == ["hello", "ok"]

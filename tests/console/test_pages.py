@@ -75,7 +75,7 @@ async def busy(start, model, resources):
         tool = {"name": "rates", "version": version, "type": "shell", "command": "true", "description": EVIL}
         await admin.post("/api/admin/tools", tool)
     await admin.post("/api/admin/tools/rates/rollout", {"version": "1.1.0", "users": [EVIL]})
-    await admin.post("/api/admin/strategy", {"routing_rules": [{"model": "main", "channel": "<xss>"}], "note": EVIL})
+    await admin.post("/api/admin/strategy", {"routing_rules": [{"model": "main", "channel": "desk"}], "note": EVIL})
     await admin.post("/api/admin/experiments", {"changes": {"tool_priorities": {"rates": 1}}, "note": EVIL})
     await admin.post("/api/admin/accounts", {"channel": "desk", "sender": EVIL})
     body, now = json.dumps({"id": 1, "sender": f"{EVIL}2", "text": "hi"}), str(site.clock() // 1000)

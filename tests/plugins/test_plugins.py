@@ -114,6 +114,7 @@ async def test_a_stage_sees_every_way_in_and_a_client_s_whole_history(start, mod
     history = [{"role": role, "content": text} for role, text in (("user", CARD), ("assistant", "ok"), ("user", CARD))]
     assert (await site.admin.complete(history)).ok
     assert (await site.admin.send("-----BEGIN PRIVATE KEY-----")).error(403)["code"] == "blocked"
+    assert (await site.admin.post("/api/schedules", {"prompt": f"Pay with {CARD}", "when": "0 9 1 1 *"})).ok
     assert CARD.encode() not in b"".join(model.bodies) and await site.occurrences(CARD) == 0
 
 
@@ -150,3 +151,44 @@ async def test_a_store_that_fails_costs_no_answer(start, written, model, body):
     assert (await site.admin.chat("hello"))["reply"] == "answered"
     error = (await site.admin.get("/api/memory")).error(503)
     assert error["code"] == "memory_down" and "marker" not in error["message"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("turns = [", "turns = 1 / 0, ["),
+        ("reply.text(line", "reply.text(1 / 0, line"),
+        ("    def parser(", "    def probe(self): 1 / 0\n\n    def parser("),
+    ],
+)
+async def test_a_provider_that_raises_is_a_model_that_failed(start, written, model, serve, old, new):
+    own = (await Far().sections(serve))["models"][0] | {"name": "own"}
+    models = [own | {"fallback": ["main"]}, own | {"name": "alone"}, {"name": "main", "url": model.url}]
+    source = (EXAMPLES / "provider.py").read_text().replace(old, new)
+    site = await start(plugins=[written(source)], models=models, agents=[{"name": "default", "model": "auto"}])
+    assert (await site.admin.chat("hello", model="own"))["model"] == ("own" if "probe" in new else "main")
+    if "probe" not in new:
+        told = (await site.admin.send("hello", model="alone")).error(502)["message"]
+        assert "its plugin raised ZeroDivisionError at line" in told
+
+
+@pytest.mark.parametrize(
+    ("example", "old", "new", "cause"),
+    [
+        ("provider", "self.chat_url = url", "1 / 0", "make the model `main` at line 17: ZeroDivisionError"),
+        ("provider", "self.chat_url = url", "pass", "chat_url"),
+        ("channel", "return Relay(self, host)", "1 / 0", "make the channel `sms` at line 19: ZeroDivisionError"),
+        ("channel", "async def send", "async def sned", "lacks send"),
+        ("channel", "token: gw.Secret", "token: gw.Secret\n    def __post_init__(self): 1 / 0", "at line 17"),
+        ("detector", "def detect", "async def detect", "plain `def`"),
+        ("detector", '("track_parcel",)', '("",)', "list of names"),
+        ("store", "async def search", "def search", "`search` must be an `async def`"),
+    ],
+)
+async def test_a_part_that_cannot_be_made_is_named_and_changes_nothing(site, written, serve, example, old, new, cause):
+    sections = await Far().sections(serve)
+    broken = written((EXAMPLES / f"{example}.py").read_text().replace(old, new))
+    sections["plugins"] = [broken, *(path for path in sections["plugins"] if not path.endswith(f"{example}.py"))]
+    told = (await site.reload(**sections)).error(400)["message"]
+    assert "own.py" in told and cause in told and (await site.admin.chat("hello"))["reply"] == "ok"
+    assert (await site.reload(plugins=[], models=[], channels=[])).ok

@@ -24,6 +24,7 @@ from hermes_gw.insight.evolution.statistics import QUALITY
 from hermes_gw.insight.turns import first_id, read_bound
 
 _STRATEGY, _EXPERIMENTS, _PROPOSAL = (f"/api/admin/{name}" for name in ("strategy", "experiments", "strategy/proposal"))
+_OWN_CHANNELS = ("api", "ws", "openai", "cli", "grpc")
 Note = Annotated[str, Meta(max_length=1000)]
 ChangeId = Annotated[str, Meta(max_length=500)]
 
@@ -75,10 +76,10 @@ def _number(id: str) -> int:
 async def _checked(request: ApiRequest, given: Strategy) -> Strategy:
     """A classifier that is trained on one chosen message could be asked about that message's words."""
     evolution = request.insight.evolution
-    if not given.examples.items() <= evolution.book.current.strategy.examples.items():
+    if given.examples not in ({}, evolution.book.current.strategy.examples):
         request.user.require(REPLAY)
     await request.gateway.toolbox.registry.ready()
-    return evolution.checked(given)
+    return evolution.checked(given, {*_OWN_CHANNELS, *request.gateway.channels.all})
 
 
 def _view(version: Version) -> StrategyView:

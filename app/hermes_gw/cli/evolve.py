@@ -1,6 +1,5 @@
 """`hermes-gw evolve`."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -42,15 +41,17 @@ _RESULT: Columns = {
 
 
 def _read(file: Path) -> dict[str, Any]:
-    import yaml
+    import msgspec
 
-    try:
-        given = yaml.safe_load(file.read_bytes())
-        if isinstance(given, dict):
-            return dict(json.loads(json.dumps(given, default=str)))
-    except (yaml.YAMLError, OSError, RecursionError, ValueError, TypeError) as error:
-        raise BadInput(f"{file} cannot be read as YAML or JSON: {' '.join(str(error).split())}") from None
-    raise BadInput(f"{file} must hold fields of a strategy, such as `model_preferences: {{translation: small}}`.")
+    from hermes_gw.config.reader import convert, read_whole
+    from hermes_gw.engine.strategy.shape import Strategy
+
+    if not (given := read_whole(file, None)):
+        raise BadInput(f"{file} must hold fields of a strategy, such as `model_preferences: {{translation: small}}`.")
+    fields = {name: value for name, value in given.items() if name not in _ABOUT}
+    # A field whose entries are all commented out comes back empty, as it is meant.
+    whole = msgspec.to_builtins(convert(fields, Strategy, str(file)))
+    return {name: whole[name] for name in fields}
 
 
 def _adopt(place: Place, path: str, body: Any = None) -> None:
@@ -168,8 +169,7 @@ def try_change(place: Place, id: str) -> None:
 @common
 def start(place: Place, file: Path, **options: Any) -> None:
     """Begin an experiment on the changes in a YAML or JSON file."""
-    changes = {name: value for name, value in _read(file).items() if name not in _ABOUT}
-    _report(place, _EXPERIMENTS, {"changes": changes} | {k: v for k, v in options.items() if v not in (None, ())})
+    _report(place, _EXPERIMENTS, {"changes": _read(file)} | {k: v for k, v in options.items() if v not in (None, ())})
 
 
 @evolve.command()

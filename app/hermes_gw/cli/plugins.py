@@ -3,12 +3,39 @@
 import inspect
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
 
 from hermes_gw.core.errors import ConfigError
-from hermes_gw.plugin import Plugin
+from hermes_gw.plugin import Adapter, ChannelSettings, Host, Plugin, check_part
+
+
+@contextmanager
+def blaming(doing: str, *paths: str) -> Iterator[None]:
+    """Whatever goes wrong inside is a ConfigError, which names the plugin and its line."""
+    try:
+        yield
+    except ConfigError:
+        raise
+    except (Exception, SystemExit) as error:
+        own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in paths]
+        path, where = (own[-1].filename, f" at line {own[-1].lineno}") if own else (" or ".join(paths), "")
+        cause = " ".join(f"{type(error).__name__}: {error}".split())
+        raise ConfigError(f"The plugin {path} failed to {doing}{where}: {cause.rstrip('.')}.") from error
+
+
+def _guard_adapter(kind: type[ChannelSettings], path: str) -> None:
+    make = kind.adapter
+
+    def adapter(self: ChannelSettings, host: Host) -> Adapter:
+        with blaming(f"make the channel `{self.name}`", path):
+            check_part(made := make(self, host), Adapter)
+            return made
+
+    kind.adapter = adapter  # type: ignore[method-assign]
 
 
 def load_plugins(paths: tuple[str, ...]) -> Plugin:
@@ -29,16 +56,14 @@ def _run(sources: tuple[tuple[str, bytes], ...]) -> Plugin:
     for number, (path, source) in enumerate(sources):
         module = ModuleType(f"hermes_gw_plugin_{number}")
         module.__file__, sys.modules[module.__name__] = path, module
-        try:
+        earlier = len(plugin.channels)
+        with blaming("load", path):
             exec(compile(source, path, "exec", dont_inherit=True), vars(module))
             if not callable(register := getattr(module, "register", None)):
                 raise TypeError("it has no function `register(plugin)`")
             if inspect.iscoroutinefunction(register):
                 raise TypeError("`register` must be a plain `def`")
             register(plugin)
-        except (Exception, SystemExit) as error:
-            lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
-            where = f" at line {lines[-1]}" if lines else ""
-            cause = " ".join(f"{type(error).__name__}: {error}".split())
-            raise ConfigError(f"The plugin {path} failed to load{where}: {cause.rstrip('.')}.") from error
+        for kind in list(plugin.channels.values())[earlier:]:
+            _guard_adapter(kind, path)
     return plugin

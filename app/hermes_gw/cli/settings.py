@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, cast, get_args
 
 import msgspec
 from msgspec.structs import replace
+from yarl import URL
 
 from hermes_gw.access.identify import JWT
 from hermes_gw.access.roles import BUILT_IN, RoleSettings, with_built_in_rights
@@ -19,7 +20,7 @@ from hermes_gw.api.grpc.settings import GrpcSettings
 from hermes_gw.api.settings import ServerSettings
 from hermes_gw.channels.table import AnyChannel
 from hermes_gw.cli.options import Place
-from hermes_gw.cli.plugins import load_plugins
+from hermes_gw.cli.plugins import blaming, load_plugins
 from hermes_gw.cluster.settings import ClusterSettings
 from hermes_gw.config.reader import convert, read_tree
 from hermes_gw.core.errors import ConfigError
@@ -32,6 +33,7 @@ from hermes_gw.insight.alerts.settings import AlertSettings, ToChannel
 from hermes_gw.insight.evolution.settings import EvolutionSettings
 from hermes_gw.insight.settings import ObservabilitySettings
 from hermes_gw.memory.settings import MemorySettings
+from hermes_gw.models.formats.guarded import Guarded
 from hermes_gw.models.settings import AUTO, FIRST_SERVED, HINTS, ModelSettings, Provider, RoutingSettings
 from hermes_gw.outbound.settings import OutboundSettings
 from hermes_gw.plugin import Plugin
@@ -153,6 +155,17 @@ def _extended(plugin: Plugin) -> type[Configuration]:
     return cast("type[Configuration]", kind)
 
 
+def _with_plugins(tree: dict[str, Any], paths: tuple[str, ...], source: str) -> Configuration:
+    plugin = load_plugins(paths)
+    with blaming("read its settings", *paths):
+        configuration = convert(tree, _extended(plugin), source)
+    for model in configuration.models:
+        if model.provider in plugin.providers and model.url:
+            with blaming(f"make the model `{model.name}`", *paths):
+                Guarded(plugin.providers[model.provider], model, URL(model.url))
+    return configuration
+
+
 class Flags(NamedTuple):
     """The options of `serve`. They count before the file, also after a reload."""
 
@@ -186,7 +199,7 @@ def load(place: Place, environment: Mapping[str, str], flags: Flags = Flags()) -
         tree["models"] = [model, *others]
     source = str(place.config) if has_file else "The options"
     plugins = convert({"plugins": tree.get("plugins")}, _Plugins, source).plugins
-    configuration = convert(tree, _extended(load_plugins(plugins)) if plugins else Configuration, source)
+    configuration = _with_plugins(tree, plugins, source) if plugins else convert(tree, Configuration, source)
     private += map(Path, plugins)
     private += (place.config.parent / name for name in configuration.private_files)
     private += [Path(log_file)] if (log_file := configuration.observability.log_file) else []

@@ -5,7 +5,8 @@ import io
 import re
 import time
 from collections.abc import Callable
-from typing import Protocol, TypeVar
+from functools import partial
+from typing import Any, Protocol, TypeVar
 
 import aiohttp
 import msgspec
@@ -18,6 +19,7 @@ from hermes_gw.models.builder import ReplyBuilder
 from hermes_gw.models.errors import Fault, ModelError, classify
 from hermes_gw.models.formats import FORMATS
 from hermes_gw.models.formats.base import Facts, Format, Question, Rendering
+from hermes_gw.models.formats.guarded import Guarded
 from hermes_gw.models.lessons import Lessons
 from hermes_gw.models.repair import Target, repair
 from hermes_gw.models.request import NO_PARAMETERS, Delta, Embeddings, Parameters, Reply, Request, Wire
@@ -95,7 +97,8 @@ class Endpoint:
             self._connect(settings, settings.url)
 
     def _connect(self, settings: ModelSettings, url: str) -> None:
-        self._format: Format = self._kind(settings, URL(url))
+        make: Any = partial(Guarded, self._kind) if settings.provider in settings.plugged else self._kind
+        self._format: Format = make(settings, URL(url))
         replaced = {name.lower() for name in settings.headers}
         self._headers = {name: value for name, value in self._format.headers.items() if name.lower() not in replaced}
         self._headers |= {name: str(value) for name, value in settings.headers.items()}

@@ -22,6 +22,7 @@ async def test_an_admin_s_way_from_a_proposal_to_a_version_and_back(tuned, evolv
     await traffic(site, 90)
     page = await (await visitor(site.admin)).get("/console/evolution")
     assert "Experiment 1: cheap for casual_chat" in page.text and "cost of 1,000 turns" in page.text
+    assert "−$" in page.text and "% to +" in page.text
     stopped = (await evolve("stop", 1)).ok
     assert "Verdict: no conclusion. Stopped by admin." in stopped and "95% INTERVAL" in stopped
     assert "Version 2" in (await evolve("keep", 1)).ok
@@ -30,5 +31,29 @@ async def test_an_admin_s_way_from_a_proposal_to_a_version_and_back(tuned, evolv
     assert (await evolve("start", file, "--duration", "2d", "--metric", "latency")).ok
     assert json.loads((await evolve("experiments", 2, "--json")).ok)["metrics"] == ["latency"]
     assert [one["version"] for one in (await evolve("versions", "--json")).items] == [3, 2, 1, 0]
-    file.write_text("- a list")
-    assert "must hold fields" in (await evolve("set", file)).failed(2)
+
+
+async def test_a_strategy_s_file_is_read_as_its_writer_meant_it_or_refused(tuned, evolve, tmp_path):
+    site, file = await tuned(), tmp_path / "s.yaml"
+    bomb = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\n" for n in range(30))
+    for text, told in (
+        ("- a list", "not a list"),
+        ("# nothing", "must hold fields"),
+        (
+            "model_preferences: {translation: cheap}\nmodel_preferences: {}",
+            "line 2: `model_preferences` is given twice",
+        ),
+        (bomb, "expands to more than"),
+    ):
+        file.write_text(text)
+        assert told in (await evolve("set", file)).failed(2)
+    for text, preferred in (
+        (
+            '{\n\t"model_preferences": {"translation": "cheap"}, "parameters": {"top_p": 6e-1}\n}',
+            {"translation": "cheap"},
+        ),
+        ("model_preferences:\n  # translation: cheap\nrouting_rules:", {}),
+    ):
+        file.write_text(text)
+        assert (await evolve("set", file)).ok
+        assert (await site.admin.get("/api/admin/strategy")).ok["model_preferences"] == preferred

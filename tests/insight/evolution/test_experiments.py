@@ -1,5 +1,6 @@
 import asyncio
 
+from hermes_gw.engine.intent.examples import Example
 from tests.fakes.model import Fail, Say
 from tests.fakes.tools import FunctionTool, Tools
 from tests.harness import until
@@ -203,3 +204,60 @@ async def test_by_itself_it_moves_to_the_cheap_model_where_that_is_as_good_and_n
     tally = await simulate(site, turns=1500, a_day=1000, users=20, rated=1, seed=1, quality=quality)
     preferred = (await site.admin.get(STRATEGY)).ok["model_preferences"]
     assert preferred == {"casual_chat": "small", "code_execution": "large"} and tally.saved > 0.2
+
+
+async def test_an_intent_with_a_space_in_its_name_can_be_tried_and_kept(tuned):
+    site = await tuned(intent={"ask_model": False})
+    await site.gateway.intents.train([Example("a seat to Oslo", "Book Flight"), Example("hello", "greeting")] * 5)
+    assert (await site.admin.post(STRATEGY, {"model_preferences": {"book_flight": "dear"}})).ok
+    await traffic(site, 50, text="a seat to Oslo")
+    assert (await site.admin.post(f"{PROPOSAL}/try", {"change": "model:Book Flight:cheap"})).ok
+    assert (await site.admin.post(f"{EXPERIMENTS}/1/stop")).ok and (await site.admin.post(f"{EXPERIMENTS}/1/keep")).ok
+    await site.restart()
+    assert (await site.admin.chat("a seat to Oslo"))["model"] == "cheap"
+
+
+async def test_a_rule_matters_only_to_the_intents_that_it_can_match(tuned):
+    site = await on_dear(tuned)
+    await traffic(site, 50)
+    rule = {"model": "dear", "intent": "casual_chat"}
+    assert (await site.admin.post(STRATEGY, {"routing_rules": [rule]})).ok and await proposed(site) == {}
+    rules = [rule | {"min_tokens": 500}]
+    assert (await site.admin.post(STRATEGY, {"routing_rules": rules})).ok and await proposed(site)
+    assert (await site.admin.post(EXPERIMENTS, {"changes": CHEAP})).ok
+    for more, state in (({"intent": "translation"}, "running"), ({"min_tokens": 900}, "ended")):
+        assert (await site.admin.post(STRATEGY, {"routing_rules": [*rules, {"model": "cheap"} | more]})).ok
+        assert (await report(site))["state"] == state
+
+
+async def test_a_site_with_no_chat_model_has_nothing_to_propose(start, model):
+    models = [{"name": "vectors", "kind": "embedding", "url": model.url}]
+    assert await proposed(await start(models=models, agents=[{"name": "default", "model": "auto"}])) == {}
+
+
+async def test_examples_of_one_intent_do_not_take_the_messages_of_a_site_s_other_intents(tuned):
+    site, pairs = (
+        await tuned(intent={"ask_model": False}),
+        [("money back", "refund"), ("seat", "book"), ("bag", "lost")],
+    )
+    await site.gateway.intents.train([Example(*pair) for pair in pairs])
+    turns = await asyncio.gather(*(site.admin.chat(f"Верните деньги за заказ {n}") for n in range(30)))
+    assert (await site.admin.post(STRATEGY, {"examples": {turn["trace_id"]: "refund" for turn in turns}})).ok
+    intents, examples = site.gateway.intents, site.gateway.strategies.current.strategy.examples
+    await until(lambda: intents.learned.classifier(examples), 120)
+    taught, other = (intents.guess(text, None, examples) for text in ("Верните деньги за заказ 77", "Tell me a story"))
+    assert (taught.intent, taught.accepted) == ("refund", True) and other == intents.guess("Tell me a story", None)
+
+
+async def test_a_chore_that_fails_holds_up_neither_a_verdict_nor_erasure(tuned):
+    async def fails():
+        raise ValueError
+
+    site = await on_dear(tuned)
+    site.expects_crashes = True
+    site.gateway.housekeeping.chores.insert(0, fails)
+    id = (await site.admin.chat("hello marker"))["session_id"]
+    assert (await site.admin.request("DELETE", f"/api/sessions/{id}")).ok
+    assert (await site.admin.post(EXPERIMENTS, {"changes": CHEAP})).ok
+    await site.pass_time(days=60)
+    assert (await report(site))["state"] == "ended" and await site.occurrences("hello marker") == 0

@@ -50,6 +50,9 @@ async def test_posts_at_once_each_make_a_version_and_lose_no_field(tuned):
         ({"model_preferences": {"casual_chat": "chep"}}, "no chat model 'chep'"),
         ({"model_preferences": {"chit_chat": "cheap"}}, "no intent 'chit_chat'"),
         ({"routing_rules": [{"model": "cheap", "agent": "x"}]}, "no agent 'x'"),
+        ({"routing_rules": [{"model": "cheap", "channel": "telgram"}]}, "no channel 'telgram'"),
+        ({"routing_rules": [{"model": "cheap", "min_tokens": 9, "max_tokens": 8}]}, "matches nothing"),
+        ({"model_preferences": {"Translation": "cheap", "translation": "dear"}}, "one intent twice"),
         ({"tool_timeouts": {"nothing": 5}}, "no tool 'nothing'"),
         ({"parameters": {"max_tokens": 100000}}, "unknown field `max_tokens`"),
         ({"sandbox": {"network": "all"}}, "unknown field `sandbox`"),
@@ -154,3 +157,11 @@ async def test_data_points_hold_satisfaction_from_every_source_and_no_text(tuned
     assert (await tuner.post(STRATEGY, {})).ok["by"] == "tuner"
     (await tuner.get("/api/admin/keys")).error(403)
     assert "replay" in (await tuner.post(STRATEGY, {"examples": {first["trace_id"]: "unknown"}})).error(403)["message"]
+
+
+async def test_without_replay_no_single_example_can_be_picked_out(tuned):
+    site = await tuned(roles={"tuner": {"permissions": ["evolve"]}})
+    tuner, both = await site.user("tuner", role="tuner"), {"a": "translation", "b": "translation"}
+    await adopt(site, examples=both)
+    (await tuner.post(STRATEGY, {"examples": {"a": "translation"}})).error(403)
+    assert (await tuner.post(STRATEGY, {"examples": both})).ok and (await tuner.post(STRATEGY, {"examples": {}})).ok

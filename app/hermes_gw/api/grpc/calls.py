@@ -1,6 +1,7 @@
 """What each method does: the same as the HTTP route for it, on the same values."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 from msgspec import Meta, Struct
@@ -14,6 +15,7 @@ from hermes_gw.api.requests import Page, Site, shaped
 from hermes_gw.api.sessions import NewSession
 from hermes_gw.core.errors import BadInput
 from hermes_gw.core.identity import Identity
+from hermes_gw.core.tasks import spawn
 from hermes_gw.gateway.claims import fingerprint
 from hermes_gw.gateway.commands import Said
 from hermes_gw.gateway.inbound import Receipt
@@ -72,10 +74,14 @@ class Call:
     def _read(self, kind: type[T]) -> T:
         return shaped(self._fields, kind)
 
+    def whole(self, work: Awaitable[T]) -> Awaitable[T]:
+        """A deadline or a hang-up cancels the call wherever it is, which must not leave a change half made."""
+        return asyncio.shield(spawn(self._gateway.services.background, work))
+
     async def _submit(self, *, streaming: bool) -> Receipt | Said:
         key = turns.idempotency(self._fields.pop("idempotency_key", None), self._fields)
         asked = shaped({"message": ""} | self._fields, turns.Chat)
-        return await self._gateway.commands.submit(asked.inbound(self._identity, CHANNEL, key, streaming))
+        return await self.whole(self._gateway.commands.submit(asked.inbound(self._identity, CHANNEL, key, streaming)))
 
     async def send(self) -> object:
         return await (await self._submit(streaming=False)).result()

@@ -105,12 +105,14 @@ class _Server(Server):
         identity.require(route.permission)
         if route.edits:
             await gateway.admission.admit_edit(identity.user)
-        outcome = route.run(Call(self._site, identity, fields))
+        outcome = route.run(call := Call(self._site, identity, fields))
         if method.streams:
             async for event in outcome:
                 await stream.send_message(message_of(method.reply, event))
         else:
-            await stream.send_message(message_of(method.reply, await outcome))
+            # Waiting for a turn's end is all that may be cut short.
+            answer = await (outcome if name == "Chat.Send" else call.whole(outcome))
+            await stream.send_message(message_of(method.reply, answer))
 
     async def _serve(self, name: str, stream: Stream[Any, Any]) -> None:
         gateway, task = self._site.gateway, asyncio.current_task()
@@ -142,9 +144,8 @@ async def serving_grpc(site: Site, listener: socket.socket, tls: ssl.SSLContext 
     try:
         yield
     finally:
-        if running := [
-            call for call in server.calls if not call.done()
-        ]:  # Turns are over, so only last bytes are left.
+        # Turns are over, so only last bytes are left.
+        if running := [call for call in server.calls if not call.done()]:
             await asyncio.wait(running, timeout=_LAST_BYTES_SECONDS)
         server.close()
         await end_all(server.calls)

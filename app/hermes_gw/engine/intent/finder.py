@@ -141,9 +141,9 @@ class Intents:
         if match and ruled and match.confidence > RULE_ABOVE:
             return ruled.guess(match.confidence, "rule", RULE_ABOVE, parameters=match.parameters)
         found = self.classifier.detect(text)
-        learned = examples and self.learned.classifier(examples, self.names.values())
+        learned = examples and self.learned.classifier(examples)
         if learned and found.confidence <= CLASSIFIER_ABOVE < (second := learned.detect(text)).confidence:
-            found = second
+            found = second if name_key(second.intent) in self._known else found
         intent, confidence = self._known.get(name_key(found.intent)) or self._known[UNKNOWN], found.confidence
         if intent.name == last:
             confidence = _SAME_AS_LAST * confidence / (_SAME_AS_LAST * confidence + 1 - confidence)

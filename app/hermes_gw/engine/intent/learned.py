@@ -5,7 +5,7 @@ It is trained in memory and never stored, so nothing of an erased message outliv
 
 import asyncio
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 
 import msgspec
@@ -38,7 +38,7 @@ class Learned:
         self._stop = bytearray(1)
         self.tasks: set[asyncio.Task[None]] = set()
 
-    def classifier(self, examples: Mapping[str, str], intents: Collection[str]) -> Classifier | None:
+    def classifier(self, examples: Mapping[str, str]) -> Classifier | None:
         """None until it is trained, for which no turn waits."""
         lesson = next((lesson for lesson in self._lessons if lesson.examples is examples), None)
         if lesson is None:
@@ -48,11 +48,13 @@ class Learned:
             lesson.examples = examples
         if lesson.look_at <= time.monotonic() and not self.tasks:
             lesson.look_at = time.monotonic() + _LOOK_AGAIN_SECONDS
-            spawn(self.tasks, self._learn(lesson, intents))
+            spawn(self.tasks, self._learn(lesson))
         return lesson.classifier
 
-    async def _learn(self, lesson: _Lesson, intents: Collection[str]) -> None:
-        with suppress(GatewayError):  # Such as too few intents. Messages then go on to the model, as they would anyway.
+    async def _learn(self, lesson: _Lesson) -> None:
+        with suppress(
+            GatewayError
+        ):  # Such as too many intents. Messages then go on to the model, as they would anyway.
             places = await self._journal.query(_PLACES, (msgspec.json.encode(list(lesson.examples)).decode(),))
             if places == lesson.places:
                 return
@@ -64,8 +66,7 @@ class Learned:
 
             def work() -> Classifier:
                 # Without the default examples, it would take every message for one of the few intents that it knows.
-                known = [example for example in (*default_examples(), *own) if example.intent in intents]
-                return Classifier(train(known, self._stop))
+                return Classifier(train([*default_examples(), *own], self._stop))
 
             lesson.classifier, lesson.places = await asyncio.to_thread(work) if own else None, places
 

@@ -9,9 +9,10 @@ from typing import Any, assert_never
 import msgspec
 from msgspec import Struct
 
-from hermes_gw.core.errors import VersionConflict
+from hermes_gw.core.errors import BadInput, VersionConflict
 from hermes_gw.core.ids import Clock
 from hermes_gw.core.journal import Entry, Journal, Record
+from hermes_gw.core.units import in_words
 from hermes_gw.engine.strategy import events as e
 from hermes_gw.engine.strategy.shape import NO_STRATEGY, Strategy
 from hermes_gw.sessions.events import Tuned
@@ -55,7 +56,13 @@ class Experiment(Struct, eq=False):
 
 
 def entry(event: e.Adopted | e.Began, strategy: Strategy, note: str) -> Entry:
-    return Entry(event, msgspec.json.encode(e.Content(strategy, note)))
+    """One that could not be read back would keep the gateway from starting."""
+    body = msgspec.json.encode(e.Content(strategy, note))
+    try:
+        msgspec.json.decode(body, type=e.Content)
+    except msgspec.ValidationError as error:
+        raise BadInput(f"With these changes, the strategy would be beyond its limits: {in_words(error)}.") from None
+    return Entry(event, body)
 
 
 class Strategies:

@@ -14,6 +14,8 @@ from hermes_gw.engine.settings import AgentSettings, TurnSettings
 MAX_EXAMPLES = 2000
 _FEW = Meta(max_length=1000)
 _Whole = Annotated[int, Meta(ge=1, le=1_000_000_000)]
+# Unlike other names, one from a site's training file may hold spaces.
+_Intent = Annotated[str, Meta(min_length=1, max_length=200)]
 
 
 class Part(Struct, frozen=True, forbid_unknown_fields=True):
@@ -34,13 +36,17 @@ class RoutingRule(Part, frozen=True, omit_defaults=True):
     """It matches if all that it names does."""
 
     model: Name
-    intent: Name | None = None
+    intent: _Intent | None = None
     agent: Name | None = None
     channel: Name | None = None
     min_tokens: _Whole | None = None
     max_tokens: _Whole | None = None
     min_complexity: Share = 0
     max_complexity: Share = 1
+
+    def __post_init__(self) -> None:
+        if self.min_complexity > self.max_complexity or (self.max_tokens and (self.min_tokens or 0) > self.max_tokens):
+            raise ValueError("A rule whose minimum is above its maximum matches nothing")
 
     def matches(self, message: Message) -> bool:
         return (
@@ -72,13 +78,13 @@ NO_OVERRIDES = Overrides()
 
 
 class Strategy(Part, frozen=True):
-    model_preferences: Annotated[dict[Name, Name], _FEW] = {}
+    model_preferences: Annotated[dict[_Intent, Name], _FEW] = {}
     routing_rules: Annotated[tuple[RoutingRule, ...], Meta(max_length=200)] = ()
     tool_priorities: Annotated[dict[Name, Annotated[int, Meta(ge=-100, le=100)]], _FEW] = {}
     tool_timeouts: Annotated[dict[Name, Annotated[float, Meta(ge=0.1, le=86400)]], _FEW] = {}
     """In seconds."""
     parameters: Overrides = NO_OVERRIDES
-    examples: Annotated[dict[Name, Name], Meta(max_length=MAX_EXAMPLES)] = {}
+    examples: Annotated[dict[Name, _Intent], Meta(max_length=MAX_EXAMPLES)] = {}
     """By a turn's id, the intent of its message. It holds no text, so what is erased is no example any more."""
 
     def with_changes(self, changes: "Strategy") -> "Strategy":
@@ -97,6 +103,9 @@ class Strategy(Part, frozen=True):
         intents = {*self.model_preferences, *(rule.intent for rule in self.routing_rules)}
         only_routes = replace(self, model_preferences={}, routing_rules=()) == NO_STRATEGY
         return intents.pop() if only_routes and len(intents) == 1 else None
+
+    def rules_for(self, intent: str) -> list[RoutingRule]:
+        return [rule for rule in self.routing_rules if rule.intent in (None, intent)]
 
     def models_for(self, message: Message) -> list[str]:
         """The best first."""

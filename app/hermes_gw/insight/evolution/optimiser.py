@@ -14,7 +14,7 @@ from hermes_gw.core.messages import Usage
 from hermes_gw.engine.intent.defaults import UNKNOWN
 from hermes_gw.engine.settings import AgentSettings
 from hermes_gw.engine.strategy.events import Metric, Unit
-from hermes_gw.engine.strategy.shape import MAX_EXAMPLES, Strategy
+from hermes_gw.engine.strategy.shape import MAX_EXAMPLES, RoutingRule, Strategy
 from hermes_gw.insight.evolution.record import METRICS, sums
 from hermes_gw.insight.evolution.statistics import MIN_UNITS, QUALITY, Difference, Sums, chance_above, ratings_needed
 from hermes_gw.insight.turns import first_id
@@ -118,7 +118,7 @@ class Optimiser:
 
     async def _models(self, router: Router, agents: Sequence[AgentSettings]) -> list[Change]:
         routed = [agent for agent in agents if agent.model == AUTO]
-        if not routed or not router.models:
+        if not routed or not any(model.settings.kind == "chat" for model in router.models.values()):
             return []
         allowed = {model.name: model for agent in routed for model in router.candidates(AUTO, agent.models)}
         for model in allowed.values():
@@ -142,6 +142,8 @@ class Optimiser:
         self, intent: str, served: Mapping[str, Mapping[Metric, Sums]], allowed: Mapping[str, Model]
     ) -> Iterator[Change]:
         """The cheapest first: two small steps down could together lose more than the tolerance."""
+        if any(rule == RoutingRule(rule.model, rule.intent) for rule in self._strategy.rules_for(intent)):
+            return  # A rule takes all of these messages, so a preference would change nothing.
         preferred = self._strategy.model_preferences.get(intent, "")
         usual = preferred if preferred in allowed else max(served, key=lambda name: served[name]["cost"].n)
         if usual not in served or (turns := int(served[usual]["cost"].n)) < _LEAST_TURNS:
@@ -213,10 +215,11 @@ class Optimiser:
             of_user[user] += 1
             if of_user[user] <= _EXAMPLES_OF_ONE_USER and turn not in self._strategy.examples:
                 new[turn] = intent, confidence
-        if len(new) < _LEAST_TURNS:
-            return []
         examples = self._strategy.examples | {turn: intent for turn, (intent, _) in new.items()}
         part = Strategy(examples=dict(sorted(examples.items())[-MAX_EXAMPLES:]))
+        new = {turn: found for turn, found in new.items() if turn in part.examples}
+        if len(new) < _LEAST_TURNS:
+            return []
         reason = f"A model had to be asked for the intent of {len(new):,} messages, and was sure. "
         reason += "Once the classifier knows them, similar ones need no such call."
         sure = round(sum(confidence for _, confidence in new.values()) / len(new), 3)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import reduce
 from itertools import starmap
 from typing import Any, TypeVar
@@ -47,7 +48,7 @@ def _numbered(items: Sequence[T], place: int, what: str) -> T:
 
 def _control(strategy: Strategy, intent: str | None) -> object:
     """What an experiment on this intent is compared with."""
-    return strategy if intent is None else (strategy.model_preferences.get(intent), strategy.routing_rules)
+    return strategy if intent is None else (strategy.model_preferences.get(intent), strategy.rules_for(intent))
 
 
 class Evolution:
@@ -69,7 +70,7 @@ class Evolution:
         self._agents = agents
         self._proposed_at = 0
 
-    def checked(self, strategy: Strategy) -> Strategy:
+    def checked(self, strategy: Strategy, channels: Collection[str]) -> Strategy:
         """A misspelt name would be without effect and without a sign. Intents are given their own spelling."""
         intents = self._intents.names
         models = [name for name, model in self._catalog.router.models.items() if model.settings.kind == "chat"]
@@ -84,6 +85,10 @@ class Evolution:
             _one_of(name, tools, "tool")
         for name in filter(None, (rule.agent for rule in strategy.routing_rules)):
             _one_of(name, self._agents(), "agent")
+        for name in filter(None, (rule.channel for rule in strategy.routing_rules)):
+            _one_of(name, channels, "channel")
+        if len(set(map(intent, strategy.model_preferences))) < len(strategy.model_preferences):
+            raise BadInput("`model_preferences` names one intent twice, in different spellings.")
         return replace(
             strategy,
             model_preferences={intent(name): model for name, model in strategy.model_preferences.items()},
@@ -108,10 +113,7 @@ class Evolution:
         def decide() -> list[Entry]:
             nonlocal number
             old, number = book.current.strategy, book.current.number + 1
-            try:
-                new = msgspec.convert(msgspec.to_builtins(make(old)), Strategy)
-            except msgspec.ValidationError:
-                raise BadInput("With these changes, the strategy would be larger than its limits allow.") from None
+            new = make(old)
             upset = [one for one in book.running if _control(old, one.intent) != _control(new, one.intent)]
             if not ends.keys() >= set(upset):
                 raise Conflict("An experiment has just begun. Try again.")
@@ -228,14 +230,16 @@ class Evolution:
             # Not one that a person has decided over since, which a crash before this point would leave time for.
             won = one.finished and one.finished.event.verdict == "better" and not one.plan.by and not one.kept_as
             if won and one.finished and not any(v.by and v.at >= one.finished.at for v in book.versions):
-                await self.keep(one, "")
+                with suppress(BadInput, Conflict):
+                    await self.keep(one, "")
         if abs(self._clock() - self._proposed_at) >= _PROPOSE_EVERY:
             self._proposed_at = self._clock()
             for change in await self.propose():
                 # Nobody is experimented on for a question that could not be answered in time.
                 feasible = change.days_to_test is not None and change.days_to_test * DAY <= settings.max_duration.ms
                 if feasible and not self._in_the_way(change.changes):
-                    await self.test(change, "")
+                    with suppress(BadInput, Conflict):  # An admin may have been quicker.
+                        await self.test(change, "")
 
     async def _judge(self, experiment: Experiment) -> None:
         plan, arms = experiment.plan, await reports.arms_of(self._journal, experiment)
