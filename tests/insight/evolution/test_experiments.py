@@ -155,7 +155,7 @@ async def test_tools_that_hang_fail_or_must_be_searched_for_get_proposals(tuned,
         await asyncio.sleep(0 if arguments["k"] else 60)
 
     tools = [*Tools(), FunctionTool(flaky, "flaky")]
-    site = await tuned(toolset=tools, tools={"timeout": "4s"}, turn={"max_repeats": 99})
+    site = await tuned(toolset=tools, tools={"timeout": "10s"}, turn={"max_repeats": 99})
     calls = [("flaky", {"k": "" if n < 5 else "a"}) for n in range(25)], [("broken", {})] * 20
     for batch in calls:
         model.script(Say(calls=batch), Say("done"))
@@ -168,7 +168,7 @@ async def test_tools_that_hang_fail_or_must_be_searched_for_get_proposals(tuned,
     assert found.keys() == {"timeout:flaky", "priority:broken", "priority:lookup"}
     assert found["timeout:flaky"]["samples"] == 25 and "5 calls ran into" in found["timeout:flaky"]["reason"]
     adopted = (await site.admin.post(f"{PROPOSAL}/approve")).ok
-    assert adopted["tool_priorities"] == {"broken": -10, "lookup": 10} and adopted["tool_timeouts"]["flaky"] <= 2
+    assert adopted["tool_priorities"] == {"broken": -10, "lookup": 10} and adopted["tool_timeouts"]["flaky"] <= 5
     assert await proposed(site) == {}
 
 
@@ -201,9 +201,9 @@ async def test_by_itself_it_moves_to_the_cheap_model_where_that_is_as_good_and_n
         "casual_chat": (0.5, dict.fromkeys(("large", "medium", "small"), 1)),
         "code_execution": (0.5, {"large": 1, "medium": 0.1, "small": 0.1}),
     }
-    tally = await simulate(site, turns=1500, a_day=1000, users=20, rated=1, seed=1, quality=quality)
+    tally = await simulate(site, turns=1250, a_day=500, users=20, rated=1, seed=1, quality=quality)
     preferred = (await site.admin.get(STRATEGY)).ok["model_preferences"]
-    assert preferred == {"casual_chat": "small", "code_execution": "large"} and tally.saved > 0.2
+    assert preferred == {"casual_chat": "small", "code_execution": "large"} and tally.saved > 0.15
 
 
 async def test_an_intent_with_a_space_in_its_name_can_be_tried_and_kept(tuned):

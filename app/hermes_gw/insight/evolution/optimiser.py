@@ -27,7 +27,7 @@ _MOST_TURNS = 200_000
 # With fewer users than this, an arm would be a handful of people, so sessions are split instead.
 _USERS_TO_SPLIT = 200
 _LEAST_TURNS = 50
-_RATINGS_TO_SIZE = 200
+_LEAST_RATINGS, _RATINGS_TO_SIZE = 50, 200
 _LEAST_SAVING = 0.1
 _LEAST_TIMEOUTS = 5
 _SURE = 0.9
@@ -55,7 +55,7 @@ class Change(Struct, frozen=True):
     confidence: float
     goal: Metric
     days_to_test: float | None
-    """For an experiment to gather enough ratings at today's rate. None if nobody rates these turns."""
+    """For an experiment to gather enough ratings at today's rate. None until the record can tell."""
 
 
 class Window(Struct, frozen=True):
@@ -72,7 +72,7 @@ async def window(journal: Journal, now: int, look_back: int) -> Window:
     )
     ((first, users),) = await journal.query(sql, (first_id(now - look_back), _MOST_TURNS))
     since = now if first is None else first - 1000  # A turn's id is made a moment before its first event.
-    return Window(since, max(1, (now - since) / DAY), "user" if users >= _USERS_TO_SPLIT else "session")
+    return Window(since, (now - since) / DAY, "user" if users >= _USERS_TO_SPLIT else "session")
 
 
 def model_change(intent: str, model: str) -> str:
@@ -110,7 +110,7 @@ class Optimiser:
         sample = max((one["satisfaction"] for one in served), key=lambda sums: sums.n)
         if sample.n < _RATINGS_TO_SIZE and (sample := self._site["satisfaction"]).n:
             ratings = turns * sample.n / self._site["cost"].n
-        if not ratings:
+        if not ratings or sample.n < _LEAST_RATINGS or self._seen.days < 1:  # A few hours tell no daily rate.
             return None
         return round(
             ratings_needed(sample.variance(bounded=True) * sample.n, self._tolerance) / ratings * self._seen.days, 1
