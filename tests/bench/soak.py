@@ -3,7 +3,8 @@
 Each second brings 100 pieces of work from 2,000 users: turns, streams, clients that hang up, WebSockets, calls of the
 sandbox, of the workspace and of an MCP server, and messages by a webhook and by Telegram. Twice a minute the MCP server
 dies, Telegram's connection is cut and the configuration is reloaded. The caches fill in the first third, so the last
-third is compared with the second. A trial's cache of sessions is scaled down with its time.
+third is compared with the second, each by its lower quartile: a leak raises that, and a busy moment does not. A trial's
+cache of sessions is scaled down with its time.
 """
 
 import asyncio
@@ -13,13 +14,12 @@ import random
 import sys
 from collections import Counter
 from contextlib import AsyncExitStack
-from statistics import median
 from types import SimpleNamespace
 
 import aiohttp
 import uvloop
 
-from tests.bench.client import MESSAGE, TURNS, arrivals, make_keys
+from tests.bench.client import MESSAGE, TURNS, arrivals, make_keys, percentile
 from tests.bench.model import ANSWER
 from tests.bench.rig import gateway_in, model_entry, options, print_table, print_targets, scratch, started
 from tests.fakes.mcp_server import program
@@ -116,10 +116,10 @@ async def soak(gateway, work, seconds):
     await until(lambda: all(len(platform.sent) >= told for platform, told in work.told.items()), 60)
     print(f"Done: {dict(done)}", *(f"Failed {n} times, {why}" for why, n in failed.most_common(5)), sep="\n")
     thirds = [samples[len(samples) * n // 3 : len(samples) * (n + 1) // 3] for n in range(3)]
-    first, second, last = ([*map(median, zip(*third, strict=True))] for third in thirds)
+    first, second, last = ([percentile(one, 0.25) for one in zip(*third, strict=True)] for third in thirds)
     names = ("MiB", "descriptors", "processes")
     rows = [[name, *(f"{figure:.0f}" for figure in row)] for name, *row in zip(names, first, second, last, strict=True)]
-    print_table(f"The medians of {seconds} s", ["", "first third", "second", "last"], rows)
+    print_table(f"The lower quartiles of {seconds} s", ["", "first third", "second", "last"], rows)
     crashes = gateway.config.with_name("log").read_text().count('"traceback"')
     return print_targets(
         ("Memory, × the second third's", last[0] / second[0], "at most", 1.05),

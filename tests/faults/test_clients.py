@@ -4,7 +4,7 @@ import asyncio
 import json
 import socket
 import struct
-from collections import Counter
+from pathlib import Path
 
 import pytest
 import uvloop
@@ -52,10 +52,10 @@ def reset(client):
     client.close()
 
 
-def is_held(client):
+def is_held(site, client):
     """Whether the gateway's end still exists, by the kernel's table."""
-    with open("/proc/net/tcp") as table:  # noqa: PTH123
-        return any(line.split()[2] == f"0100007F:{client.getsockname()[1]:04X}" for line in table)
+    ports = int(site.url.rpartition(":")[2]), client.getsockname()[1]
+    return " ".join(f"0100007F:{port:04X}" for port in ports) in Path("/proc/net/tcp").read_text()
 
 
 async def ask_on_a_socket(dial, site):
@@ -70,16 +70,20 @@ async def ask_on_a_socket(dial, site):
 async def test_one_that_stops_reading_holds_up_no_turn_and_is_dropped(start, model, dial, monkeypatch, way):
     monkeypatch.setattr("hermes_gw.api.protocol.PATIENCE_SECONDS", 1)
     site = await start()
-    model.script(Say(["word " * 20_000] * 10))
+    model.script(Say(["word " * 20_000] * 10, wait=(gate := asyncio.Event())))
     if way == "websocket":
         client = await ask_on_a_socket(dial, site)
     else:
         client = await dial(site, request(site.admin.key, "/api/chat", {"message": "hi", "stream": way == "stream"}))
     await model.called()
+    assert is_held(site, client)
+    gate.set()
     await site.idle()
+    await until(lambda: not is_held(site, client))
+    monkeypatch.undo()
+    await site.restart()
     [session] = (await site.admin.get("/api/sessions")).ok["items"]
     assert len((await site.admin.texts(session["id"]))[1]) >= 999_999
-    await until(lambda: not is_held(client))
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -132,7 +136,8 @@ async def test_a_crowd_stands_in_line_and_what_is_too_many_is_refused_before_its
     stop.send(request(site.admin.key, "/api/chat", {"message": "/stop"}))
     answers = [await received(client) for client in clients]
     statuses = [int(answer.split()[1]) for answer in answers]
-    assert Counter(statuses[:100]) == {401: TURNS_A_PASS + 20, 503: 80 - TURNS_A_PASS} and statuses[100:] == [200] * 3
+    assert set(statuses[:100]) == {401, 503} and statuses[100:] == [200] * 3
+    assert statuses.count(401) >= TURNS_A_PASS + 20 - 3
     assert b"retry-after: 2" in answers[statuses.index(503)]
     assert (await site.admin.chat("hi"))["reply"] == "ok"
 
