@@ -102,6 +102,17 @@ def percentile(values, share):
     return sorted(values)[min(len(values) - 1, int(share * len(values)))] if values else float("nan")
 
 
+async def cpu_at_rest(server):
+    """What turns leave to be done afterwards, such as summaries, is part of their cost."""
+    now = server.cpu()
+    for _ in range(100):
+        await asyncio.sleep(0.05)
+        before, now = now, server.cpu()
+        if now - before < 0.002:
+            break
+    return now
+
+
 async def measure(server, session, sessions=160, connections=CONNECTIONS, failures=None):
     """CPU µs per turn, turns per second, and the median and 99th percentile of latency in ms, all of successes.
 
@@ -124,7 +135,7 @@ async def measure(server, session, sessions=160, connections=CONNECTIONS, failur
 
     cpu, began = server.cpu(), time.perf_counter()
     await on_connections(server, connections, work)
-    seconds, cpu = time.perf_counter() - began, server.cpu() - cpu
+    seconds, cpu = time.perf_counter() - began, await cpu_at_rest(server) - cpu
     if not latencies:
         raise failures[-1]
     return 1e6 * cpu / len(latencies), len(latencies) / seconds, median(latencies), percentile(latencies, 0.99)

@@ -16,7 +16,7 @@ from statistics import median
 import uvloop
 
 from tests.bench.client import Connection, make_keys, measure, stored_session
-from tests.bench.rig import gateway_in, model_entry, options, print_table, print_targets, scratch, started
+from tests.bench.rig import bare_proxy, gateway_in, model_entry, options, print_table, print_targets, scratch, started
 from tests.bench.rivals import HermesAgent, LiteLLM, Portkey, Rival
 
 ROUNDS, STARTS, IDLE_SECONDS, OURS = 15, 3, 5, "hermes-gw"
@@ -31,7 +31,7 @@ async def compare(model, given):
     url, bare = model_entry(model)["url"], BareProxy()
     with ExitStack() as stack:
         folder = stack.enter_context(scratch())
-        servers = {bare: stack.enter_context(started("-m", "tests.bench.bare_proxy", f"{url}/chat/completions"))}
+        servers = {bare: stack.enter_context(bare_proxy(given, f"{url}/chat/completions"))}
         gateway = stack.enter_context(gateway_in(folder, given.command, models=[model_entry(model)]))
         servers |= {rival: stack.enter_context(rival.running(folder, url)) for rival in RIVALS}
         keys, failures = await make_keys(gateway), {name: [] for name in (*(one.name for one in servers), OURS)}

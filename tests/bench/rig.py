@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import hashlib
 import json
 import os
 import resource
@@ -82,6 +83,13 @@ def launched(command, log=None):
 
 def started(*arguments, log=None):
     return launched([sys.executable, *arguments], log)
+
+
+def bare_proxy(given, upstream):
+    """On the Python that the program under test has. A release's is much faster than many a system's."""
+    sums, digest = EXECUTABLE.with_name("SHA256SUMS"), hashlib.sha256(given.program.read_bytes()).hexdigest()
+    python = ROOT / "build/release-venv/bin/python" if sums.exists() and digest in sums.read_text() else sys.executable
+    return launched([python, "-m", "tests.bench.bare_proxy", upstream])
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from statistics import median
 import uvloop
 
 from tests.bench.client import CONNECTIONS, MESSAGE, make_keys, on_connections
-from tests.bench.rig import gateway_in, model_entry, options, print_table, print_targets, scratch, started
+from tests.bench.rig import bare_proxy, gateway_in, model_entry, options, print_table, print_targets, scratch, started
 
 CHUNKS, ROUNDS, STREAMS = {"short": 1, "long": 101}, 9, 2
 ASKED = {"stream": True, "messages": [{"role": "user", "content": MESSAGE}]}
@@ -63,6 +63,6 @@ if __name__ == "__main__":
         agents = [{"name": name, "model": f"{name}-model"} for name in CHUNKS]
         with (
             gateway_in(folder, given.command, models=models, agents=agents) as gateway,
-            started("-m", "tests.bench.bare_proxy", f"http://127.0.0.1:{model.port}") as proxy,
+            bare_proxy(given, f"http://127.0.0.1:{model.port}") as proxy,
         ):
             sys.exit(uvloop.run(run(proxy, gateway, given)))
