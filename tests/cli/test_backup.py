@@ -27,7 +27,7 @@ async def test_a_backup_taken_under_load_restores_to_the_same_sessions(command, 
     await until(lambda: len(versions) >= 10)
     (folder := tmp_path / "backups").mkdir()
     for year in (2001, 2002):
-        (folder / f"hermes-gw-{year}0101T000000Z.tar.gz").touch()
+        (folder / f"hermes-gw-{year}0101T000000Z.tar.gz").write_text("a backup")
     acknowledged = dict(versions)
     ran = await command("backup", folder, "--keep", 2)
     done = True
@@ -51,6 +51,14 @@ async def test_a_backup_taken_under_load_restores_to_the_same_sessions(command, 
             assert (await again.get(f"/api/sessions/{id}/files/{name['path']}")).text.startswith(id)
     await other.idle()
     assert (await other.gateway.verify()).problems == []
+
+
+async def test_a_wrong_target_is_refused_before_a_folder_is_made(command, site, tmp_path):  # noqa: F811
+    inside, file = site.place.data_dir / "backups", tmp_path / "one.tar.gz"
+    assert "inside the data directory" in (await command("backup", inside, "--keep", 2)).failed(2)
+    assert "takes a folder" in (await command("backup", file, "--keep", 2)).failed(2)
+    assert "Name the file" in (await command("backup", "")).failed(2)
+    assert not inside.exists() and not file.exists()
 
 
 def rows(database, sql):

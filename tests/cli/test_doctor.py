@@ -1,6 +1,7 @@
 # ruff: noqa: F811 - fixtures that other modules define
 import asyncio
 import json
+import socket
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
@@ -25,7 +26,7 @@ def by_part(findings):
 
 
 def levels(found, level):
-    return {part for part, one in found.items() if one["level"] == level} - {"disk", "sandbox"}
+    return {part for part, one in found.items() if one["level"] == level} - {"disk", "sandbox", "port"}
 
 
 async def examined(site):
@@ -149,3 +150,24 @@ async def test_a_plugin_that_fails_to_load_is_named_with_the_gateway_running_and
     for found in (running, stopped):
         assert levels(found, "failed") == {"configuration"} and found["store"]["level"] == "ok"
         assert "broken.py failed to load at line 1" in found["configuration"]["message"]
+
+
+@pytest.mark.parametrize("is_emptied", [False, True])
+async def test_a_lost_database_is_not_made_anew_over_the_files_that_it_named(doctor, command, tmp_path, is_emptied):
+    (blob := tmp_path / "data/blobs/session/hash").parent.mkdir(parents=True)
+    blob.touch()
+    if is_emptied:
+        (tmp_path / "data/hermes.db").touch()
+    (tmp_path / "config.yaml").write_text("{}")
+    before = sorted(tmp_path.rglob("*"))
+    assert "missing or empty" in (await doctor(1))["store"]["message"]
+    assert "missing or empty" in (await command("keys", "create", "--user", "alice")).failed(1)
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+async def test_a_taken_port_and_a_file_for_a_data_directory_are_named(doctor, tmp_path):
+    (tmp_path / "data").touch()
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        (tmp_path / "config.yaml").write_text(f"server: {{listen: '127.0.0.1:{taken.getsockname()[1]}'}}")
+        found = await doctor(1)
+    assert "already in use" in found["port"]["message"] and "is no folder" in found["disk"]["message"]

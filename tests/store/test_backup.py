@@ -14,8 +14,8 @@ from hashlib import sha256
 import pytest
 
 from hermes_gw.cli import backing_up
-from hermes_gw.core.errors import GatewayError
-from hermes_gw.store import backup
+from hermes_gw.core.errors import GatewayError, StorageError
+from hermes_gw.store import backup, verify
 from hermes_gw.store.directory import locked
 from hermes_gw.store.migrations import MIGRATIONS
 from tests.harness import Caller, Site
@@ -131,7 +131,9 @@ async def test_a_damaged_store_is_named_and_the_last_backup_stays(site, alice, t
 
 
 async def test_only_a_backup_is_replaced_and_a_killed_run_s_draft_is_removed(site, tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
     for target, words in (
+        (tmp_path / "loop", "is not a backup"),
         (site.place.config, "is not a backup"),
         (site.place.data_dir / "hermes.db-wal", "inside the data directory"),
         (tmp_path / "no" / "such", "no folder"),
@@ -149,10 +151,12 @@ async def test_only_a_backup_is_replaced_and_a_killed_run_s_draft_is_removed(sit
 def test_pruning_keeps_the_newest_the_one_just_made_and_every_other_file(tmp_path):
     names = [f"hermes-gw-{year}0101T000000Z.tar.gz" for year in range(2020, 2025)]
     for name in (*names, "hermes-gw-mine.tar.gz"):
-        (tmp_path / name).touch()
+        (tmp_path / name).write_text("a backup")
+    (empty := tmp_path / "hermes-gw-20250101T000000Z.tar.gz").touch()
+    (folder := tmp_path / "hermes-gw-20190101T000000Z.tar.gz").mkdir()
     assert backup.prune(tmp_path / names[4], 9) == []
     backup.prune(tmp_path / names[1], 3)
-    assert names_in(tmp_path) == [names[1], names[3], names[4], "hermes-gw-mine.tar.gz"]
+    assert names_in(tmp_path) == [folder.name, names[1], names[3], names[4], empty.name, "hermes-gw-mine.tar.gz"]
 
 
 @pytest.fixture(scope="module")
@@ -279,3 +283,38 @@ def test_an_older_format_is_backed_up_and_restored_as_it_is(tmp_path, monkeypatc
     for name in ("data", "again"):
         with closing(sqlite3.connect(tmp_path / name / "hermes.db")) as connection:
             assert connection.execute("PRAGMA user_version").fetchone() == (1,)
+
+
+async def test_want_of_room_for_the_check_is_not_called_damage(site, whole, tmp_path, monkeypatch):
+    def without_room(connection, projection, create=verify.create):
+        connection.execute("PRAGMA max_page_count = 1")
+        return create(connection, projection)
+
+    with monkeypatch.context() as short:
+        short.setattr(verify, "create", without_room)
+        with pytest.raises(StorageError, match="no room"):
+            await site.gateway.verify()
+        with pytest.raises(GatewayError, match="takes more room"):
+            await back_up(site, tmp_path / "one")
+        with pytest.raises(GatewayError, match="takes more room"):
+            await asyncio.to_thread(backing_up.restore, whole, tmp_path / "again")
+
+
+def test_a_database_whose_log_was_not_folded_in_is_not_restored_without_it(whole, tmp_path):
+    def leave_log(database, contents):
+        database.with_name("hermes.db-wal").write_bytes(b"pages")
+
+    with pytest.raises(GatewayError, match="disk is full"):
+        backup.restore(whole, tmp_path, backing_up._inspect, leave_log)
+    assert names_in(tmp_path) == []
+
+
+def test_root_gives_away_only_what_it_unpacked(whole, tmp_path, monkeypatch):
+    def plant(database, contents):
+        database.with_name("shadow").touch()
+
+    given = []
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    monkeypatch.setattr(os, "chown", lambda path, *owner, **options: given.append(path.name))
+    backup.restore(whole, tmp_path, backing_up._inspect, plant)
+    assert sorted(given) == sorted(path.name for path in tmp_path.rglob("*"))

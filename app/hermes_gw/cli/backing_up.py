@@ -44,9 +44,9 @@ async def _dissolve(database: Path) -> None:
         await append_next(journal, members.STREAM, Entry(members.Dissolved()))
 
 
-def back_up(data_dir: Path, target: Path) -> Contents:
+def back_up(data_dir: Path, target: Path, *, make_folder: bool = False) -> Contents:
     """With a gateway running there or not. It takes no lock that a gateway needs, and changes nothing there."""
-    return backup.back_up(data_dir.absolute(), target.absolute(), _inspect)
+    return backup.back_up(data_dir.absolute(), target.absolute(), _inspect, make_folder=make_folder)
 
 
 def restore(source: Path, data_dir: Path, *, stay_member: bool = False) -> tuple[Manifest, Contents]:

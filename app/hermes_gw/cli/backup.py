@@ -1,5 +1,6 @@
 """`hermes-gw backup` and `restore`. Each imports the heavy parts only when it runs."""
 
+import os
 import signal
 import sys
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING
 import rich_click as click
 
 from hermes_gw.cli.options import Place, common
-from hermes_gw.core.errors import GatewayError
+from hermes_gw.core.errors import BadInput
 
 if TYPE_CHECKING:
     from hermes_gw.store.backup import Contents
@@ -34,13 +35,14 @@ def backup(place: Place, target: str, keep: int | None) -> None:
 
     _tidy_up_when_stopped()
     path = Path(target).absolute()
-    try:
-        if keep is not None or target.endswith("/") or path.is_dir():
-            path.mkdir(0o700, parents=True, exist_ok=True)
-            path /= dated_name()
-    except OSError as error:
-        raise GatewayError(f"Cannot use {path} as the folder for backups: {error.strerror}.") from error
-    contents = back_up(place.data_dir, path)
+    is_folder = target.endswith("/") or os.path.isdir(path)  # noqa: PTH112 - Path's raises where it may not look
+    if not target:  # As from a script's unset variable.
+        raise BadInput("Name the file or the folder for the backup.")
+    if keep and not is_folder and target.lower().endswith((".gz", ".tgz", ".tar")):
+        raise BadInput(f"--keep takes a folder, and {target} is named like a file.")
+    if is_dated := is_folder or keep is not None:
+        path /= dated_name()
+    contents = back_up(place.data_dir, path, make_folder=is_dated)
     click.echo(path)
     click.echo(f"Backed up and verified {_summary(contents)}.", err=True)
     for old in prune(path, keep) if keep else ():

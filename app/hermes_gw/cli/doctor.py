@@ -26,17 +26,19 @@ def _when_stopped(place: Place) -> list[dict[str, Any]]:
     from hermes_gw.cli.examination.box import unusable_store
     from hermes_gw.cli.examination.gateway import MEND_THE_FILE, without_store
     from hermes_gw.cli.settings import load
+    from hermes_gw.store.workspaces import refuse_orphans
 
     def examined(place: Place) -> list[Any]:
         store = Finding("store", "ok", f"There is none yet in {place.data_dir}. The first start makes it.")
-        if (place.data_dir / DATABASE).exists():
-            try:
+        try:
+            refuse_orphans(place.data_dir / DATABASE)
+            if (place.data_dir / DATABASE).exists():
                 with admin(place) as client:
                     return list(client.call("POST", _DOCTOR)["items"])
-            except DirectoryInUse:
-                raise
-            except StorageError as error:
-                store = unusable_store(error.code, error.message)
+        except DirectoryInUse:
+            raise
+        except StorageError as error:
+            store = unusable_store(error.code, error.message)
         rest = asyncio.run(without_store(load(place, os.environ), place.data_dir, os.environ))
         return list(to_builtins([*rest, store]))
 
@@ -45,7 +47,7 @@ def _when_stopped(place: Place) -> list[dict[str, Any]]:
     except ConfigError as error:
         bad = to_builtins(Finding("configuration", "failed", error.message, MEND_THE_FILE))
         by_default = examined(Place(Path(os.devnull), True, place.data_dir))
-        return [bad, *(one for one in by_default if one["part"] not in ("configuration", "certificates"))]
+        return [bad, *(one for one in by_default if one["part"] not in ("configuration", "certificates", "port"))]
 
 
 @click.command()

@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 from hermes_gw.core.errors import BadInput, Conflict, StorageError
 from hermes_gw.store.archive import FORMAT, Damaged, Manifest, is_backup, open_plain, packing, unpack
-from hermes_gw.store.connections import copy_database, storage_error
+from hermes_gw.store.connections import copy_database, log_size, storage_error
 from hermes_gw.store.directory import ADMIN_KEY, DATABASE, locked
 from hermes_gw.store.migrations import APPLICATION_ID, MIGRATIONS
 from hermes_gw.store.workspaces import BLOBS, folder_lock, sync_folder
@@ -61,7 +61,9 @@ def dated_name() -> str:
 def prune(newest: Path, keep: int) -> list[Path]:
     """Remove the oldest dated backups beside this one, which stays even if the clock has been set back."""
     with _explained("Cannot remove an old backup"):
-        others = sorted(path for path in newest.parent.iterdir() if _DATED.fullmatch(path.name) and path != newest)
+        dated = (path for path in newest.parent.iterdir() if _DATED.fullmatch(path.name) and path != newest)
+        # What a copy that failed has left under such a name must not take the place of a backup.
+        others = sorted(path for path in dated if path.is_file() and path.stat().st_size)
         surplus = others[: max(0, len(others) - keep + 1)]
         for path in surplus:
             path.unlink(missing_ok=True)
@@ -79,14 +81,16 @@ def _drafts(parent: Path) -> Iterator[Path]:
         yield Path(name)
 
 
-def _check_target(data_dir: Path, target: Path) -> None:
+def _check_target(data_dir: Path, target: Path, make_folder: bool) -> None:
     if not (data_dir / DATABASE).exists():
         raise StorageError(f"There is no database in {data_dir}. Is --data-dir right?")
+    if Path(os.path.realpath(target)).is_relative_to(data_dir.resolve()):  # Unlike `resolve`, it bears a loop.
+        raise BadInput(f"{target} is inside the data directory, and would be lost with it. Choose another place.")
+    if make_folder:
+        target.parent.mkdir(0o700, parents=True, exist_ok=True)
     if not target.parent.is_dir():
         raise BadInput(f"There is no folder {target.parent}.")
-    if target.resolve().is_relative_to(data_dir.resolve()):
-        raise BadInput(f"{target} is inside the data directory, and would be lost with it. Choose another place.")
-    if target.exists() and not (target.is_file() and (not target.stat().st_size or is_backup(target))):
+    if os.path.lexists(target) and not (target.is_file() and (not target.stat().st_size or is_backup(target))):
         raise Conflict(f"{target} exists and is not a backup, so it was left as it is.")
     if (size := (data_dir / DATABASE).stat().st_size) > (free := shutil.disk_usage(target.parent).free):
         raise Damaged(f"a copy of the database needs {size:,} bytes there, and {free:,} are free")
@@ -104,10 +108,10 @@ def _snapshot(data_dir: Path, copy: Path, holding: ExitStack) -> None:
             return
 
 
-def back_up(data_dir: Path, target: Path, inspect: Inspect) -> Contents:
+def back_up(data_dir: Path, target: Path, inspect: Inspect, *, make_folder: bool = False) -> Contents:
     """The file gets its name only once it is on disk, and has been read back. It is in the database's own format."""
     with _explained(f"No backup was written to {target}"):
-        _check_target(data_dir, target)
+        _check_target(data_dir, target, make_folder)
         with _drafts(target.parent) as drafts:
             copy, draft = drafts / DATABASE, drafts / "backup"
             with ExitStack() as holding:
@@ -137,6 +141,8 @@ def _inspected(database: Path, inspect: Inspect) -> Contents:
     except Damaged:
         raise
     except StorageError as error:
+        if error.code == "disk_full":
+            raise Damaged("checking the database takes more room than that disk or /var/tmp has") from error
         raise Damaged(f"the database is not whole: {error.message}") from error
 
 
@@ -191,7 +197,9 @@ def restore(
                 if odd := (names - {DATABASE, ADMIN_KEY}) ^ {f"{BLOBS}/{name}" for name in contents.blobs}:
                     raise Damaged(f"its files are not those that its database names, first {min(odd)[:200]!r}")
                 adjust(stage / DATABASE, contents)
-                _move_in(stage, data_dir)
+                if log_size(stage / DATABASE):  # SQLite could not fold it in, and does not say so.
+                    raise Damaged("the disk is full")
+                _move_in(stage, names, data_dir)
             except BaseException:
                 if not (data_dir / DATABASE).exists():
                     _clear(data_dir, set(may_hold))
@@ -208,9 +216,10 @@ def _inspected_as_it_is(database: Path, inspect: Inspect) -> Contents:
         return _inspected(Path(shutil.copy(database, folder)), inspect)
 
 
-def _move_in(stage: Path, data_dir: Path) -> None:
+def _move_in(stage: Path, names: set[str], data_dir: Path) -> None:
+    """The owner could swap the stage for a link, so root gives away what it unpacked, and not what it finds there."""
     owner = data_dir.stat()
-    for path in stage.rglob("*"):
+    for path in {stage / part for name in map(Path, names) for part in (name, *name.parents[:-1])}:
         if os.geteuid() == 0:
             os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
         if path.is_dir():

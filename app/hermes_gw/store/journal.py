@@ -34,6 +34,7 @@ from hermes_gw.store.slots import content
 from hermes_gw.store.space import give_back
 from hermes_gw.store.tables import Tables, unpack
 from hermes_gw.store.verify import verify
+from hermes_gw.store.workspaces import refuse_orphans
 from hermes_gw.store.writer import Writer
 
 # An append above this size is written off the loop.
@@ -302,6 +303,7 @@ async def open_journal(
     kinds = Kinds(stream_kinds)
     async with AsyncExitStack() as stack:
         with translated(path):
+            refuse_orphans(path)
             refuse_unknown(path, len(migrations))
             connection = stack.enter_context(closing(open_writer(path)))
             _bring_up_to_date(connection, migrations, kinds)

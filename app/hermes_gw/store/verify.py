@@ -20,6 +20,8 @@ from hermes_gw.store.tables import unpack
 
 MAX_PROBLEMS = 100
 _STEPS_A_LOOK = 100_000
+# The database is only read, so these are about the scratch files in which tables are sorted and rebuilt.
+_NO_SCRATCH = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_GETTEMPPATH)
 
 
 def verify(path: Path, kinds: Kinds) -> Verdict:
@@ -34,10 +36,15 @@ def verify(path: Path, kinds: Kinds) -> Verdict:
             for check in (_file(live), _chains(live, kinds), _pieces(live), _projections(live, kinds)):
                 problems += islice(check, MAX_PROBLEMS - len(problems))
         except sqlite3.DatabaseError as error:
-            if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_INTERRUPT:
+            if (code := getattr(error, "sqlite_errorcode", 0)) in _NO_SCRATCH:
+                raise StorageError(
+                    "The check has no room for its scratch files in $TMPDIR, or else /var/tmp.", code="disk_full"
+                ) from error
+            if code == sqlite3.SQLITE_INTERRUPT:
                 raise StorageError(
                     "The check was given up, since the database's log grew too large meanwhile. Run it at a quieter "
-                    "time, or run `hermes-gw backup`, which checks a copy."
+                    "time, or run `hermes-gw backup`, which checks a copy.",
+                    code="store_busy",
                 ) from error
             problems.append(f"the database file is damaged: {error}")
     return Verdict(events, streams, problems)

@@ -16,6 +16,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from hashlib import file_digest, sha256
 from pathlib import Path
 
+from hermes_gw.core.errors import StorageError
 from hermes_gw.core.files import StoredFile
 from hermes_gw.core.tools import ToolError
 from hermes_gw.core.units import Size
@@ -69,6 +70,17 @@ def folder_lock(folder: Path, operation: int) -> Iterator[bool]:
             fcntl.flock(descriptor, operation)
             held = True
         yield held
+
+
+def refuse_orphans(database: Path) -> None:
+    """A new database would name none of these files, so they would be tidied away. A member gets its own anew."""
+    folder = database.parent
+    is_lost = not (database.exists() and database.stat().st_size)
+    if is_lost and any(folder.glob(f"{BLOBS}/*/*")) and not (folder / "cluster").exists():
+        raise StorageError(
+            f"{database} is missing or empty, though sessions' files lie beside it. Nothing was changed. "
+            f"Put it back, or restore a backup; to start afresh, move {folder / BLOBS} away."
+        )
 
 
 class Disk:

@@ -11,8 +11,9 @@ import psutil
 from cryptography import x509
 
 from hermes_gw.api.findings import Finding
+from hermes_gw.api.server import listen
 from hermes_gw.cli.settings import Configuration
-from hermes_gw.core.errors import StorageError
+from hermes_gw.core.errors import GatewayError, StorageError
 from hermes_gw.core.ids import moment
 from hermes_gw.core.units import Size
 from hermes_gw.gateway.gateway import Gateway
@@ -20,7 +21,7 @@ from hermes_gw.store.connections import LOG_TRIMMED_AT, log_size
 from hermes_gw.store.directory import DATABASE
 from hermes_gw.store.journal import reserve
 
-RESTORE = "Stop the gateway, move the data directory away, and run `hermes-gw restore` with the newest backup."
+RESTORE = "Stop the gateway, move all that the data directory holds away, and `hermes-gw restore` the newest backup."
 MOST_SKEW = timedelta(minutes=1)
 SET_THE_CLOCK = "Set the clock, and keep it set with chrony or systemd-timesyncd. Signatures and schedules need it."
 
@@ -33,12 +34,16 @@ _LAST_DAYS = timedelta(days=21)
 
 def disk(data_dir: Path, least_free: int | None) -> Iterator[Finding]:
     there = next(path for path in (data_dir, *data_dir.parents) if path.exists()).resolve()
+    if not there.is_dir():
+        yield Finding("disk", "failed", f"{there} is no folder.", "Name the data directory with --data-dir.")
+        return
     total, used, free = shutil.disk_usage(there)
     room, kept = f"{Size(free)} of {Size(total)} are free under {there}", reserve(least_free, total)
     if not free or free < kept:
         yield Finding("disk", "failed", f"{room}, so new turns are refused.", _MAKE_ROOM)
     elif free < 2 * kept or used > 9 * free:
-        yield Finding("disk", "warning", f"{room}. Below {Size(kept)}, new turns are refused.", _MAKE_ROOM)
+        then = f" Below {Size(kept)}, new turns are refused." if kept else ""
+        yield Finding("disk", "warning", f"{room}.{then}", _MAKE_ROOM)
     else:
         yield Finding("disk", "ok", f"{room}.")
     mounts = [mount for mount in psutil.disk_partitions(all=True) if there.is_relative_to(mount.mountpoint)]
@@ -74,8 +79,20 @@ async def store(gateway: Gateway, data_dir: Path) -> list[Finding]:
 
 
 def unusable_store(code: str, message: str) -> Finding:
+    if code == "store_busy":
+        return Finding("store", "warning", message, "Try again later.")
     fix = f"Check that the gateway's user owns its files, and that this is its release. If it is damaged: {RESTORE}"
     return Finding("store", "failed", message, _MAKE_ROOM if code == "disk_full" else fix)
+
+
+def port(address: str) -> Iterator[Finding]:
+    """For a gateway that is stopped: a port that is taken is a common reason. One below 1024 may be granted to it."""
+    try:
+        listen(address).close()
+    except GatewayError as error:
+        if not isinstance(error.__cause__, PermissionError):
+            message = error.message.partition(" Choose")[0]
+            yield Finding("port", "warning", message, "Stop the program that has it, or change `listen`.")
 
 
 def clock_by_store(gateway: Gateway) -> Finding | None:

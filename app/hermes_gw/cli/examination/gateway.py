@@ -111,6 +111,8 @@ async def examine(
     )
     findings = [*configuration, *models, *channels, *servers, sandbox]
     findings += await _memory_store(assembly)
+    for address in filter(None, () if assembly.address else (in_force.server.listen, in_force.grpc.listen)):
+        findings += box.port(address)
     findings += box.disk(data_dir, in_force.quota.min_free_disk)
     findings += [by_store or clock, *await box.certificates(in_force, data_dir), *_cluster(assembly)]
     findings += await box.store(gateway, data_dir) if is_own_store else []
