@@ -305,7 +305,8 @@ async def test_facts_go_with_a_deleted_session_but_outlive_an_expired_one(start)
         assert (await alice.get("/api/sessions")).ok["items"] == [] and await kept(alice) == ["I like figs"]
 
 
-async def test_the_index_is_rebuilt_and_verified(site, alice):
+async def test_the_index_is_rebuilt_and_verified(site, alice, monkeypatch):
+    monkeypatch.setattr("hermes_gw.memory.index._FEW_ROWS", 0)
     gone = await keep(alice, "I like figs")
     await keep(alice, "I like tea")
     (await alice.request("DELETE", f"/api/memory/{gone}")).ok  # noqa: B018
@@ -380,3 +381,18 @@ async def test_a_scheduled_prompt_states_no_wish(site, alice, model):
     await model.called()
     await site.idle()
     assert prompt in str(model.requests[0]) and await kept(alice) == []
+
+
+async def test_a_small_memory_is_ranked_as_the_index_would_rank_it(site, monkeypatch):
+    chance, words, keeper = (
+        random.Random(1),
+        ["red", "kite", "blue", "lake", "oak", "tree", "tall", "ship", "风筝", "大树"],
+        site.gateway.keeper,
+    )
+    for number in range(40):
+        text = f"{' '.join(chance.choices(words, k=chance.randint(1, 6)))} n{number}"
+        await keeper.store.write(scope_of("ann"), text, "fact", None)
+    queries = [*(" ".join(chance.sample(words, 3)) for _ in range(10)), "nothing"]
+    direct = [await keeper.listing("ann", query, 50) for query in queries]
+    monkeypatch.setattr("hermes_gw.memory.index._FEW_ROWS", 0)
+    assert [await keeper.listing("ann", query, 50) for query in queries] == direct and len(direct[0][0]) > 10

@@ -7,7 +7,7 @@ term gives its newest rows, which for a rare term are all; common terms are also
 import heapq
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 
 import msgspec
@@ -25,12 +25,15 @@ _REACH = 3000
 CANDIDATES = 300
 _K1, _B = 1.2, 0.75
 _HASH_WIDTH = 9
+# So many rows are scored sooner than another thread would find out, in everybody's index, which of them to score.
+_FEW_ROWS = 100
 
 _NEWEST = """SELECT json_group_array(json((SELECT json_group_array(rowid) FROM (SELECT rowid FROM terms
     WHERE terms MATCH json_extract(value, '$[0]')
     AND rowid BETWEEN json_extract(value, '$[1]') AND json_extract(value, '$[2]') ORDER BY rowid DESC LIMIT ?))))
     FROM json_each(?)"""
 _HASHES = "SELECT json_group_object(value, (SELECT hashes FROM terms WHERE rowid = value)) FROM json_each(?)"
+_ALL_HASHES = "SELECT rowid, hashes FROM terms WHERE rowid BETWEEN ? AND ? LIMIT ?"
 
 
 def query_terms(query: str) -> list[str]:
@@ -64,24 +67,58 @@ def _combinations(terms: list[str], frequencies: dict[str, float]) -> list[tuple
     return [group for group in dict.fromkeys(groups) if max(frequencies[term] for term in group) >= _ROWS_PER_TERM]
 
 
+def _weights(counts: Mapping[str, float], total: int) -> dict[str, float]:
+    """Of the terms that are scored, the weightiest first."""
+    weights = {
+        term: emphasis(term) * math.log(1 + (max(total - count, 0) + 0.5) / (count + 0.5))
+        for term, count in counts.items()
+        if count
+    }
+    return {term: weights[term] for term in heapq.nlargest(_TERMS_SCORED, weights, weights.__getitem__)}
+
+
 async def ranked(journal: Journal, stocks: Sequence[Stock], query: str) -> list[int]:
     """Rows, the best first; of equals, the newest. Some may no longer hold."""
-    terms = query_terms(query)
+    terms, total = query_terms(query), sum(stock.items for stock in stocks)
     hashes = {stock: dict(zip(terms, hashed(stock.key, terms).hex(" ", 4).split(), strict=True)) for stock in stocks}
+    texts = _few(journal, stocks) if total <= _FEW_ROWS else None
+    if texts is None:
+        weights, texts = await _candidates(journal, hashes, terms)
+    else:
+        of_shelf = {stock.last >> ROW_BITS: hashes[stock] for stock in stocks}
+        held = [(of_shelf[row >> ROW_BITS], text) for row, text in texts.items() if text]
+        weights = _weights({term: sum([own[term] in text for own, text in held]) for term in terms}, total)
+    wanted = {s.last >> ROW_BITS: [(hashes[s][term], weight) for term, weight in weights.items()] for s in stocks}
+    usual = _HASH_WIDTH * max(1, sum(stock.terms for stock in stocks) / total)
+    scores = []
+    for row, text in texts.items():
+        if text:
+            damping = _K1 * (1 - _B + _B * (len(text) + 1) / usual)
+            if score := sum([w * n / (n + damping) for hash, w in wanted[row >> ROW_BITS] if (n := text.count(hash))]):
+                scores.append((score, row))
+    return [row for _, row in sorted(scores, reverse=True)]
+
+
+def _few(journal: Journal, stocks: Sequence[Stock]) -> dict[int, str | None] | None:
+    """Every row's hashes, unless there are too many."""
+    rows = [row for stock in stocks for row in journal.lookup(_ALL_HASHES, (stock.first, stock.last, _FEW_ROWS + 1))]
+    return dict(rows) if len(rows) <= _FEW_ROWS else None
+
+
+async def _candidates(
+    journal: Journal, hashes: Mapping[Stock, Mapping[str, str]], terms: list[str]
+) -> tuple[dict[str, float], dict[int, str | None]]:
+    """The terms' weights, and the hashes of the rows that promise most."""
+    stocks = list(hashes)
     singles = [(stock, term) for stock in stocks for term in terms]
     lists = await _newest(journal, [(hashes[s][term], s.first, s.last) for s, term in singles], _ROWS_PER_TERM)
     frequencies: dict[Stock, dict[str, float]] = {stock: {} for stock in stocks}
     for (stock, term), rows in zip(singles, lists, strict=True):
         frequencies[stock][term] = _frequency(stock, rows)
-    total = sum(stock.items for stock in stocks)
-    weights = {
-        term: emphasis(term) * math.log(1 + (max(total - count, 0) + 0.5) / (count + 0.5))
-        for term in terms
-        if (count := sum(frequencies[stock][term] for stock in stocks))
-    }
-    terms = heapq.nlargest(_TERMS_SCORED, weights, weights.__getitem__)
-    if not terms:
-        return []
+    counts = {term: sum(frequencies[stock][term] for stock in stocks) for term in terms}
+    weights = _weights(counts, sum(stock.items for stock in stocks))
+    if not (terms := list(weights)):
+        return {}, {}
 
     groups = [(stock, group) for stock in stocks for group in _combinations(terms, frequencies[stock])]
     searches = []
@@ -102,12 +139,4 @@ async def ranked(journal: Journal, stocks: Sequence[Stock], query: str) -> list[
     candidates = sorted(sorted(promise, reverse=True), key=promise.__getitem__, reverse=True)[:CANDIDATES]
 
     ((found,),) = await journal.search(_HASHES, (as_json(candidates),))
-    wanted = {stock.last >> ROW_BITS: [(hashes[stock][term], weights[term]) for term in terms] for stock in stocks}
-    usual = _HASH_WIDTH * max(1, sum(stock.terms for stock in stocks) / total)
-    scores = []
-    for row, text in msgspec.json.decode(found, type=dict[int, str | None]).items():
-        if text:
-            damping = _K1 * (1 - _B + _B * (len(text) + 1) / usual)
-            score = sum([w * n / (n + damping) for hash, w in wanted[row >> ROW_BITS] if (n := text.count(hash))])
-            scores.append((score, row))
-    return [row for _, row in sorted(scores, reverse=True)]
+    return weights, msgspec.json.decode(found, type=dict[int, str | None])
