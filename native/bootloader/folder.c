@@ -12,11 +12,12 @@
 #include <unistd.h>
 
 #define ROOM (200ULL << 20)
+#define SERVICE_CACHE "/var/cache/hermes-gw"
 
 static const struct {
     const char *variable, *path;
 } CANDIDATES[] = {
-    {"HERMES_GW_UNPACK_DIR", ""}, {"TMPDIR", ""},      {NULL, "/tmp"}, {NULL, "/var/tmp"}, {NULL, "/var/cache/hermes-gw"},
+    {"HERMES_GW_UNPACK_DIR", ""}, {"TMPDIR", ""},      {NULL, "/tmp"}, {NULL, "/var/tmp"}, {NULL, SERVICE_CACHE},
     {"XDG_RUNTIME_DIR", ""},      {"HOME", "/.cache"}, {"HOME", ""},   {NULL, "/dev/shm"},
 };
 
@@ -36,6 +37,8 @@ char *__wrap_mkdtemp(char *pattern) {
         const char *start = CANDIDATES[i].variable ? secure_getenv(CANDIDATES[i].variable) : "";
         struct statvfs system;
         if (!start || snprintf(wanted, sizeof wanted, "%s%s", start, CANDIDATES[i].path) >= PATH_MAX) continue;
+        /* The service owns that folder, and could swap what root has unpacked there for code of its own. */
+        if (geteuid() == 0 && strcmp(CANDIDATES[i].path, SERVICE_CACHE) == 0) continue;
         /* A colon would split the loader's search path. */
         if (!realpath(wanted, parent) || strchr(parent, ':') || statvfs(parent, &system) < 0) continue;
         if (system.f_flag & ST_NOEXEC || (system.f_blocks && system.f_bavail * system.f_frsize < ROOM)) continue;

@@ -16,7 +16,14 @@ def home(tmp_path, monkeypatch):
     for name in ("XDG_CONFIG_HOME", "XDG_CACHE_HOME", "HERMES_GW_CONFIG"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(options, "SERVICE_DATA", tmp_path / "no-service")
+    monkeypatch.setattr(options, "SERVICE_UNIT", tmp_path / "unit")
     return tmp_path
+
+
+def test_a_service_whose_data_was_moved_away_is_still_the_one_meant(home):
+    assert options.find_place(None, None).data_dir != options.SERVICE_DATA
+    options.SERVICE_UNIT.touch()
+    assert options.find_place(None, None).data_dir == options.SERVICE_DATA
 
 
 @pytest.mark.parametrize(

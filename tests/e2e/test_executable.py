@@ -156,3 +156,12 @@ async def test_with_a_noexec_temporary_folder_it_unpacks_elsewhere(executable, l
         assert (await gateway.call("POST", "/api/tools/run_code/call", call))["result"]["stdout"] == "42\n"
         assert len(list(allowed.iterdir())) == len(variables)
         await gateway.stop()
+
+
+async def test_root_does_not_unpack_in_the_service_s_folder(executable):
+    """No other folder will do here, so it must give up."""
+    closed = "for f in /tmp /var/tmp /dev/shm; do mount --rbind $f $f && mount -o remount,bind,noexec $f || exit; done"
+    script = f"mount -t tmpfs none /var/cache && mkdir /var/cache/hermes-gw && cp {executable} /var/cache/program"
+    command = unshared("--mount", f"{script} && {closed}", "env", "-i", "/var/cache/program", "--version")
+    ended = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True)
+    assert ended.returncode == 1 and "needs a folder to unpack into" in ended.stderr

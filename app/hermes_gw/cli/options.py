@@ -13,6 +13,7 @@ from hermes_gw.core.errors import GatewayError
 
 SERVICE_CONFIG = Path("/etc/hermes-gw/config.yaml")
 SERVICE_DATA = Path("/var/lib/hermes-gw")
+SERVICE_UNIT = Path("/etc/systemd/system/hermes-gw.service")
 ADMIN_SOCKET = "admin.sock"
 
 
@@ -29,7 +30,8 @@ def find_place(config: Path | None, data_dir: Path | None) -> Place:
     def own(variable: str, default: str) -> Path:
         return Path(os.environ.get(variable) or Path(default).expanduser()) / "hermes-gw"
 
-    installed = SERVICE_DATA.is_dir()
+    # Its data directory may have been moved away for a restore, which must not then fill root's own.
+    installed = SERVICE_DATA.is_dir() or SERVICE_UNIT.exists()
     default_config = SERVICE_CONFIG if installed else own("XDG_CONFIG_HOME", "~/.config") / "config.yaml"
     default_data = SERVICE_DATA if installed else own("XDG_DATA_HOME", "~/.local/share")
     return Place((config or default_config).absolute(), config is not None, (data_dir or default_data).absolute())
