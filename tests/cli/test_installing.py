@@ -138,3 +138,8 @@ def test_a_snapshot_brings_all_back_but_a_voter_s_engine(tmp_path):
     snapshot.put_back(tmp_path)
     snapshot.discard(tmp_path)
     assert contents(tmp_path) == before | {"cluster/engine/log": (before["cluster/engine/log"][0], b"acknowledged")}
+
+
+def test_a_link_is_not_taken_for_a_snapshot(tmp_path):
+    (tmp_path / snapshot.FOLDER).symlink_to(tmp_path)
+    assert not snapshot.exists(tmp_path)

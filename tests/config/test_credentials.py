@@ -39,3 +39,12 @@ def test_an_error_names_the_place_and_no_secret(config, text, cause):
     with pytest.raises(ConfigError, match=cause) as raised:
         read_tree(config, {})
     assert "sk-secret" not in raised.value.message
+
+
+@pytest.mark.parametrize("line", ["KEY=sk-1 # prod", 'KEY="sk-1"\t# prod', "KEY= # later"])
+def test_a_comment_after_a_value_does_not_become_part_of_it(config, line):
+    config.with_name("secrets.env").write_text(line)
+    with pytest.raises(ConfigError, match="line 1: give a comment"):
+        read_tree(config, {})
+    config.with_name("secrets.env").write_text("KEY='a #b'")
+    assert read_tree(config, {}) == {"key": "a #b"}

@@ -36,6 +36,8 @@ def _assignments(path: Path) -> dict[str, str]:
         if line and not line.startswith(("#", ";")):
             if not (match := _LINE.fullmatch(line)):
                 raise ConfigError(f"{path}, line {number}: write NAME=value.")
+            if match[4] and re.search(r"\s#", line):  # A shell would cut it off, and systemd would not.
+                raise ConfigError(f"{path}, line {number}: give a comment a line of its own, or quote the whole value.")
             found[match[1]] = match[2] or match[3] or match[4] or ""
     return found
 

@@ -54,7 +54,8 @@ def _remove(path: Path) -> None:
 
 
 def exists(data_dir: Path) -> bool:
-    return (data_dir / FOLDER).is_dir()
+    """A link is none: the service could have made it, and root would copy what it points to."""
+    return (data_dir / FOLDER).is_dir() and not (data_dir / FOLDER).is_symlink()
 
 
 def outdate(data_dir: Path) -> None:
