@@ -127,3 +127,17 @@ async def test_messages_reach_members_and_only_committed_ones_are_followed(voter
     finally:
         os.kill(frozen, signal.SIGCONT)
     assert await eventually(lambda: first.bus.publish("3", b"held by one of two")) == 3
+
+
+async def test_a_cancellation_that_comes_just_with_an_answer_is_not_lost(voters, monkeypatch):
+    await form(voters[:2])
+    bus = voters[0].bus
+    take = bus._client._process_msg
+
+    async def take_then_cancel(*message):
+        await take(*message)
+        asyncio.get_running_loop().call_soon(asking.cancel)  # The library has the answer by then, and we do not.
+
+    monkeypatch.setattr(bus._client, "_process_msg", take_then_cancel)
+    await asyncio.wait([asking := asyncio.create_task(bus.bounds(30))])
+    assert asking.cancelled()

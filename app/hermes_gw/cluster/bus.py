@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from hermes_gw.cluster.engine import CLIENT_OFFSET, SYSTEM_USER, USER, endpoint
-from hermes_gw.core.tasks import within
+from hermes_gw.core.tasks import cancellable, within
 from hermes_gw.telemetry.log import Log
 
 if TYPE_CHECKING:
@@ -116,7 +116,7 @@ class Bus:
         self._task = None
         if self._client is not None:
             # What was said last, such as a farewell, is still sent.
-            with contextlib.suppress(Exception):
+            with cancellable(), contextlib.suppress(Exception):
                 await within(self._client.flush(), 0.5)
         task.cancel()
         await asyncio.wait([task])
@@ -124,7 +124,7 @@ class Bus:
     async def say(self, subject: str, data: bytes) -> None:
         """To every other member that hears the subject. Without a connection it is dropped."""
         if self._client is not None:
-            with contextlib.suppress(Exception):
+            with cancellable(), contextlib.suppress(Exception):
                 async with asyncio.timeout(_SAY_SECONDS):
                     await self._client.publish(subject, data)
 
@@ -245,7 +245,8 @@ class Bus:
                 self._log.exception("cluster_message_fault", error, subject=subject)
 
         try:
-            await client.subscribe(subject, cb=deliver)
+            with cancellable():
+                await client.subscribe(subject, cb=deliver)
         except Exception as error:
             raise BusError(_cause(error)) from error
 
@@ -255,7 +256,8 @@ class Bus:
         while True:
             for server in self._servers:
                 try:
-                    await self._use(server)
+                    with cancellable():
+                        await self._use(server)
                 except BusError as error:
                     if reported.get(server) != str(error):
                         reported[server] = str(error)
@@ -306,21 +308,22 @@ class Bus:
         client = Connection()
         stack.push_async_callback(client.close)
         try:
-            async with asyncio.timeout(_CONNECT_SECONDS):
-                await client.connect(
-                    f"tls://{endpoint(server[0], server[1] + CLIENT_OFFSET)}",
-                    tls=self._context,
-                    user=user,
-                    password="",
-                    no_echo=True,
-                    allow_reconnect=False,
-                    max_reconnect_attempts=1,
-                    reconnect_time_wait=0,
-                    connect_timeout=1,
-                    ping_interval=1,
-                    max_outstanding_pings=2,
-                    error_cb=note,
-                )
+            with cancellable():
+                async with asyncio.timeout(_CONNECT_SECONDS):
+                    await client.connect(
+                        f"tls://{endpoint(server[0], server[1] + CLIENT_OFFSET)}",
+                        tls=self._context,
+                        user=user,
+                        password="",
+                        no_echo=True,
+                        allow_reconnect=False,
+                        max_reconnect_attempts=1,
+                        reconnect_time_wait=0,
+                        connect_timeout=1,
+                        ping_interval=1,
+                        max_outstanding_pings=2,
+                        error_cb=note,
+                    )
         except Exception as error:
             raise BusError(_cause(faults[0] if faults else error)) from error
         return client
@@ -333,8 +336,9 @@ async def _ask(
         raise BusError("no engine is connected")
     try:
         # The library's timeout does not cover the wait for a full socket.
-        async with asyncio.timeout(seconds):
-            answer = _decode((await client.request(subject, data, seconds, headers=headers)).data)
+        with cancellable():
+            async with asyncio.timeout(seconds):
+                answer = _decode((await client.request(subject, data, seconds, headers=headers)).data)
     except Exception as error:
         raise BusError(_cause(error)) from error
     if answer.error is not None:

@@ -1,7 +1,8 @@
 """Starting and ending tasks."""
 
 import asyncio
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -19,6 +20,19 @@ async def within(work: Awaitable[T], seconds: float | None) -> T:
     """Raises TimeoutError. Python 3.11's `wait_for` loses a cancellation that comes just as its work ends."""
     async with asyncio.timeout(seconds):
         return await work
+
+
+@contextmanager
+def cancellable() -> Iterator[None]:
+    """Around a library that can swallow a cancellation, as any does that uses `wait_for`. A stop would then hang."""
+    task = asyncio.current_task()
+    assert task is not None
+    before = task.cancelling()
+    try:
+        yield
+    finally:
+        if task.cancelling() > before:
+            raise asyncio.CancelledError
 
 
 def spawn(held_in: set["asyncio.Task[Any]"], work: Awaitable[T]) -> "asyncio.Task[T]":

@@ -14,7 +14,7 @@ from hermes_gw.channels.settings import ChannelSettings, blocking
 from hermes_gw.core.errors import StorageError
 from hermes_gw.core.ids import Clock
 from hermes_gw.core.journal import Entry, Journal, append_next
-from hermes_gw.core.tasks import end_all, within
+from hermes_gw.core.tasks import cancellable, end_all, within
 from hermes_gw.gateway.channels.events import STATE, Kept
 from hermes_gw.gateway.channels.health import Health, State
 from hermes_gw.gateway.channels.tickets import Tickets
@@ -101,8 +101,9 @@ class Channel:
     async def ask(self, work: Awaitable[T], seconds: float | None) -> T:
         """Every call of the adapter goes through this, and so raises a ChannelError or nothing."""
         try:
-            async with asyncio.timeout(seconds):
-                return await work
+            with cancellable():
+                async with asyncio.timeout(seconds):
+                    return await work
         except ChannelError as error:
             error.args = (self._log.redact(str(error)),)
             raise
