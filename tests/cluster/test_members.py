@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from hermes_gw.cli.client import admin, route
 from hermes_gw.cluster import certificates, follower, upkeep
+from hermes_gw.cluster.engine import Engine
 from hermes_gw.cluster.papers import Token
 from hermes_gw.core.errors import GatewayError
 from tests.cluster.rig import PATIENCE, cut_off, node, on, ran_on, session_on
@@ -313,3 +314,22 @@ async def test_a_fourth_box_works_with_no_engine_and_a_new_voter_replaces_a_remo
     await lan.at_work(c, d, e)
     await e.admin.chat("two", id)
     assert await c.admin.texts(id) == ["one", "ok", "two", "ok"]
+
+
+async def test_two_engines_that_have_given_up_on_each_other_still_form(lan, monkeypatch):
+    write, restart = Engine._write, Engine.restart
+
+    def write_with_no_way_there(self, peers):
+        write(self, [(address, port + 10) for address, port in peers])
+        self.peers = peers
+
+    def restart_with_the_way(self):
+        write(self, self.peers)
+        restart(self)
+        monkeypatch.undo()
+
+    monkeypatch.setattr(Engine, "_write", write_with_no_way_there)
+    monkeypatch.setattr(Engine, "restart", restart_with_the_way)
+    monkeypatch.setattr("hermes_gw.cluster.forming._CALL_ANEW_SECONDS", 1)
+    a, b = await lan.form(2)
+    assert (await b.admin.chat("hello"))["reply"] == "ok" and await a.log("cluster_engine_ended")

@@ -10,13 +10,15 @@ import rich_click as click
 
 from hermes_gw.cli.options import Place, common
 from hermes_gw.core.errors import BadInput
+from hermes_gw.core.words import counted
 
 if TYPE_CHECKING:
     from hermes_gw.store.backup import Contents
 
 
 def _summary(contents: "Contents") -> str:
-    return f"{contents.sessions:,} sessions, {contents.events:,} events and {len(contents.blobs):,} files"
+    sessions, files = counted(contents.sessions, "session"), counted(len(contents.blobs), "file")
+    return f"{sessions}, {contents.events:,} events and {files}"
 
 
 def _tidy_up_when_stopped() -> None:

@@ -13,6 +13,7 @@ from hermes_gw.cli.client import admin, route, running_gateway
 from hermes_gw.cli.options import Place, common, json_flag
 from hermes_gw.cli.output import Columns, cell, print_json, print_table
 from hermes_gw.core.errors import GatewayError
+from hermes_gw.core.words import counted
 
 
 @click.command()
@@ -82,7 +83,9 @@ def status(place: Place, as_json: bool) -> None:
         return
     running = f"running on {found['address']} since {found['started_at'][:19]}Z, process {found['pid']}"
     click.echo(f"Hermes Gateway {found['version']} is {running if found['running'] else 'not running'}.")
-    click.echo(f"Data: {place.data_dir}, with {found['users']:,} users and {found['sessions']:,} sessions.")
+    click.echo(
+        f"Data: {place.data_dir}, with {counted(found['users'], 'user')} and {counted(found['sessions'], 'session')}."
+    )
     click.echo(f"Turns: {found['open_turns']:,} open, {found['queue_depth']:,} waiting.")
     click.echo(f"Agents: {', '.join(found['agents'])}")
     for part, note in found["parts"].items():

@@ -143,7 +143,7 @@ def _greet(place: Place, assembly: Assembly, link: str | None) -> None:
         f"Listening on {assembly.address}",
         f"Open the console with this link, which works once within {LINK_MINUTES} minutes:"
         if link
-        else "The console is at that address. For a link that signs you in:",
+        else f"The console is at {assembly.server.public_url or 'that address'}. For a link that signs you in:",
         f"  {link or f'{shlex.quote(program)} console{where}'}",
         "Send a first message with either of:",
         f"  {shlex.quote(program)} chat{where} 'Hello'",

@@ -123,6 +123,10 @@ class Engine:
             if cause:
                 raise ConfigError(f"The cluster's engine did not take its new configuration: {cause}")
 
+    def restart(self) -> None:
+        """After a stall in the middle of their handshake, two servers can each leave it to the other to call again."""
+        self._signal(signal.SIGTERM)
+
     async def close(self) -> None:
         """SIGTERM lets it hand over what it leads."""
         if self._task is None:

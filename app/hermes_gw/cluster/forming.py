@@ -28,7 +28,7 @@ from hermes_gw.core.tasks import end_all, within
 from hermes_gw.store.directory import ADMIN_KEY, write_private
 
 INVITATION_SECONDS = 15 * 60
-_FORMING_SECONDS = 60
+_FORMING_SECONDS, _CALL_ANEW_SECONDS = 60, 20
 # A joiner's data is replaced, so it may have nothing but what a first start makes.
 _OWN_DATA = """SELECT 1 FROM events WHERE stream NOT LIKE 'audit/%' AND stream NOT LIKE 'sign-in/%'
     AND stream NOT LIKE 'alert/%' AND stream NOT LIKE 'channel/%'
@@ -149,9 +149,10 @@ class Membership:
             undo.callback(self.papers.drop_engine)
             undo.push_async_callback(uplink.close)
             await uplink.start([(second.address, second.port)])
-            deadline = time.monotonic() + _FORMING_SECONDS
+            began = time.monotonic()
             while not await _has_log(uplink):
-                if time.monotonic() > deadline:
+                uplink.out_of_touch(began, _CALL_ANEW_SECONDS)
+                if time.monotonic() > began + _FORMING_SECONDS:
                     raise Unavailable(
                         "The two boxes cannot reach each other. Each must let the other in on cluster.port and the "
                         "next two ports."

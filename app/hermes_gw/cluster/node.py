@@ -27,6 +27,7 @@ from hermes_gw.store.changes import Gap
 _TICK_SECONDS = 0.1
 # Beside the 3 s in which silence is noticed. Till then, requests wait.
 _CUT_OFF_SECONDS = 10
+_CALL_ANEW_SECONDS = 60
 # The one before has so long to hear of the change and stop.
 _HANDOVER_SECONDS = 1
 _REMOVED = "This node was removed from the cluster. `hermes-gw cluster rescue` makes it a single box."
@@ -221,6 +222,8 @@ class Node:
             self._cut_off_since = None
         elif self._cut_off_since is None:
             self._cut_off_since = time.monotonic()
+        else:
+            self.uplink.out_of_touch(self._cut_off_since, _CALL_ANEW_SECONDS)
         if self.replica.epoch is not None and (problem := self.problem):
             self.replica.fence(problem)
 

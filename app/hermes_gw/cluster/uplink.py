@@ -1,6 +1,7 @@
 """A node's engine, if it is a voter, and its connection to the engines."""
 
 import asyncio
+import time
 from collections.abc import Callable, Sequence
 
 from hermes_gw.cluster import certificates, heartbeats
@@ -25,6 +26,7 @@ class Uplink:
         self._others: list[tuple[str, int]] = []
         self._connecting: list[asyncio.Task[None]] = []
         self._listening = False
+        self._restarted_at = 0.0
 
     def _without_own(self, voters: Sequence[tuple[str, int]]) -> list[tuple[str, int]]:
         return sorted(set(voters) - {(self.identity.address, self.identity.port)})
@@ -42,6 +44,12 @@ class Uplink:
 
     async def connected(self) -> None:
         await asyncio.shield(self._connecting[0])
+
+    def out_of_touch(self, since: float, seconds: float) -> None:
+        """Restarts the engine each time that it has reached no other for so long, which makes it call them all anew."""
+        if self._engine is not None and time.monotonic() - max(since, self._restarted_at) > seconds:
+            self._restarted_at = time.monotonic()
+            self._engine.restart()
 
     async def listen(
         self, log: Callable[[int, bytes], None], beats: Callable[[bytes], None], turns: Callable[[bytes], None]

@@ -8,6 +8,8 @@ from urllib.parse import quote
 import msgspec
 from markupsafe import Markup
 
+from hermes_gw.core.words import counted
+
 NONE = "–"
 
 
@@ -20,10 +22,6 @@ def short(value: float) -> str:
         if value >= max(size * 0.9995, 10_000):
             return f"{value / size:.3g}{unit}"
     return number(value)
-
-
-def counted(value: int, noun: str) -> str:
-    return f"{value:,} {noun}{'' if value == 1 else 's'}"
 
 
 def usd(value: float | None) -> str:

@@ -1,0 +1,5 @@
+"""Figures in sentences."""
+
+
+def counted(value: int, noun: str) -> str:
+    return f"{value:,} {noun}{'' if value == 1 else 's'}"
