@@ -152,7 +152,7 @@ class Assembly:
         self.address: str | None = None
         self.started_at = ids.now()
         self.tls: Certificate | None = None
-        self.client = self._client = client
+        self.client = client
         self._surroundings = surroundings
         self._reloading = asyncio.Lock()
         self._memory_client: MemoryClient | None = None
@@ -166,13 +166,13 @@ class Assembly:
         gateway.log.redact.learn(secrets_in(configuration))
         routes = Routes(configuration.outbound, self._surroundings.environment)
         router = gateway.catalog.plan(configuration.models, configuration.routing)
-        tools = plan_tools(configuration, self.sandbox, self._client, [*gateway.tools, *self._surroundings.tools])
+        tools = plan_tools(configuration, self.sandbox, self.client, [*gateway.tools, *self._surroundings.tools])
         gateway.toolbox.registry.check(tools.custom)
-        jwts = _jwts(configuration, self._client)
+        jwts = _jwts(configuration, self.client)
         channels = gateway.channels.plan(configuration.channels)
         if self.tls is not None and configuration.server.tls:
             self.tls.load(configuration.server.tls)
-        self._client.routes = self.sandbox.routes = routes
+        self.client.routes = self.sandbox.routes = routes
         gateway.catalog.adopt(router, gateway.lanes.present_work_done)
         gateway.agents.configure(configuration.agents, configuration.turn)
         self.sandbox.configure(configuration.sandbox, _private(configuration))
