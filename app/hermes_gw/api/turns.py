@@ -15,12 +15,13 @@ from hermes_gw.core.delivery import ReplyAddress
 from hermes_gw.core.errors import BadInput, GatewayError
 from hermes_gw.core.identity import Identity
 from hermes_gw.core.messages import File, Image, Message, Part, Text
-from hermes_gw.engine.live import ApprovalNeeded, Progress, StepProgress, ToolProgress
+from hermes_gw.engine.live import ApprovalNeeded, Progress, StepProgress
 from hermes_gw.engine.options import NO_OPTIONS, Options
 from hermes_gw.engine.results import TurnResult
 from hermes_gw.gateway.commands import Said
 from hermes_gw.gateway.inbound import Idempotency, Inbound, Receipt
 from hermes_gw.models.queue import Priority
+from hermes_gw.models.request import Delta
 from hermes_gw.models.router import Constraints
 
 MAX_KEY = 255
@@ -104,13 +105,13 @@ def accepted(receipt: Receipt | Said) -> dict[str, Any]:
 
 
 def progressed(progress: Progress) -> dict[str, Any]:
+    if isinstance(progress, Delta):
+        return {"type": "delta" if progress.kind == "text" else "reasoning", "text": progress.text}
     if isinstance(progress, ApprovalNeeded):
         return {"type": "approval", **msgspec.structs.asdict(progress)}
     if isinstance(progress, StepProgress):
         return {"type": "step", **msgspec.structs.asdict(progress)}
-    if isinstance(progress, ToolProgress):
-        return {"type": "tool", "tool": progress.tool, "state": progress.state}
-    return {"type": "delta" if progress.kind == "text" else "reasoning", "text": progress.text}
+    return {"type": "tool", "tool": progress.tool, "state": progress.state}
 
 
 def done(result: TurnResult) -> dict[str, Any]:
@@ -126,7 +127,7 @@ async def events(receipt: Receipt | Said, quiet: float) -> AsyncIterator[list[di
     yield [accepted(receipt)]
     try:
         async for batch in receipt.progress(quiet):
-            yield [progressed(progress) for progress in batch]
+            yield list(map(progressed, batch))
         yield [done(await receipt.result())]
     except GatewayError as error:
         yield [failed(error)]

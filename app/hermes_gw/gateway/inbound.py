@@ -58,9 +58,9 @@ class Receipt(Struct, frozen=True):
             await self.live.wait()
         return result_of(self.session, self.turn)
 
-    async def progress(self, quiet: float) -> AsyncIterator[list[Progress]]:
-        if self.live is not None:
-            async for batch in self.live.follow(quiet):
-                yield batch
-        elif answer := answer_of(self.turn):
+    def progress(self, quiet: float) -> AsyncIterator[list[Progress]]:
+        return self._stored() if self.live is None else self.live.follow(quiet)
+
+    async def _stored(self) -> AsyncIterator[list[Progress]]:
+        if answer := answer_of(self.turn):
             yield [Delta("text", answer.text)]

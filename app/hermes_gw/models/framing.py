@@ -1,6 +1,9 @@
 """Cuts a byte stream into JSON documents, wherever the network happened to cut it."""
 
+import re
 from typing import Protocol
+
+_ONE_EVENT = re.compile(rb"data: (\{.*\})\n\n").fullmatch
 
 
 class Framing(Protocol):
@@ -53,6 +56,9 @@ class ServerSentEvents(Lines):
         self._data: list[bytes] = []
 
     def feed(self, data: bytes) -> list[bytes]:
+        # As a rule, a read is one whole event.
+        if not (self._partial or self._data) and (whole := _ONE_EVENT(data)):
+            return [whole[1]]
         documents = []
         for line in self._lines(data):
             if line.startswith(b"data:"):

@@ -9,12 +9,13 @@ from hermes_gw.api.requests import error_body
 from hermes_gw.api.turns import KEEP_ALIVE
 from hermes_gw.core.errors import GatewayError, restored
 from hermes_gw.core.messages import Reasoning, Usage
-from hermes_gw.engine.live import ApprovalNeeded, Progress, StepProgress, ToolProgress
+from hermes_gw.engine.live import ApprovalNeeded, Progress, ToolProgress
 from hermes_gw.engine.options import Options
 from hermes_gw.engine.results import TurnResult, answer_of
 from hermes_gw.engine.settings import AgentSettings
 from hermes_gw.gateway.inbound import Receipt
 from hermes_gw.models.formats.openai import encode_call
+from hermes_gw.models.request import Delta
 
 _encode = msgspec.json.Encoder().encode
 
@@ -109,15 +110,13 @@ class Completer:
             nonlocal spoke
             lines = []
             for progress in batch:
-                if isinstance(progress, StepProgress):
-                    continue
-                if isinstance(progress, ToolProgress):
+                if isinstance(progress, Delta):
+                    spoke |= progress.kind == "text"
+                    lines.append(delta({"content" if progress.kind == "text" else "reasoning_content": progress.text}))
+                elif isinstance(progress, ToolProgress):
                     lines.append(b": tool %b %b\n\n" % (_encode(progress.tool), progress.state.encode()))
                 elif isinstance(progress, ApprovalNeeded):
                     lines.append(b": approval %b\n\n" % progress.approval_id.encode())
-                else:
-                    spoke |= progress.kind == "text"
-                    lines.append(delta({"content" if progress.kind == "text" else "reasoning_content": progress.text}))
             return b"".join(lines) or KEEP_ALIVE
 
         yield delta({"role": "assistant", "content": ""}) + told(first)
