@@ -26,7 +26,8 @@ FIRST_WAIT = 0.25
 """Seconds after a first failure. Each further one doubles it."""
 _LONGEST_WAIT = 60
 _CHECK_SECONDS = 30
-_STEADY_SECONDS = 60
+# Some proxies cut every connection after half a minute. That is no loop, and messages must not wait for it.
+_STEADY_SECONDS = 10
 _REFUSED_WAIT = 300
 
 
