@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import sys
 
 import pytest
 
@@ -52,3 +54,9 @@ async def test_changes_to_sessions_have_a_rate_and_count_as_storage(start):
     await site.reload(quota={"per_user": {"max_storage": "10KB"}})
     (await site.admin.request("PATCH", f"/api/sessions/{id}", {"topic": "x"})).error(429)
     assert (await site.admin.request("DELETE", f"/api/sessions/{id}")).status == 200
+
+
+def test_serving_the_api_imports_no_heavy_library_of_a_feature_that_is_off():
+    script = "import sys, hermes_gw.cli.process as p; p.applications(None); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert {"pydantic", "mcp", "grpclib", "nats", "jinja2", "genai_prices"}.isdisjoint(loaded) and "litestar" in loaded

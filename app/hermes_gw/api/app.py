@@ -112,9 +112,16 @@ async def _audit_refusal(error: Exception, scope: Scope) -> None:
             )
 
 
+class _Lean(Litestar):
+    @staticmethod
+    def _get_default_plugins(plugins: list[Any]) -> list[Any]:
+        """Litestar would import pydantic, which the MCP SDK brings: a tenth of an idle gateway's memory."""
+        return plugins
+
+
 @cache
 def _app() -> Litestar:
-    return Litestar(
+    return _Lean(
         ROUTES,
         before_request=guard,
         after_exception=[_audit_refusal],
