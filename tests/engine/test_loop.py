@@ -183,6 +183,7 @@ class TestRepairs:
         model.script(Fail(400, "this image format is not supported"), Say("ok"), Fail(400, "context length is 128"))
         await site.admin.send("look", attachments=image)
         await site.admin.send("word " * 200)
+        await site.idle()  # The summary that this has made due must not take Bob's reply.
         bob = await site.user("bob")
         model.script(Say(["Hel", "lo"], finish="length"))
         assert (await bob.chat("word " * 500, attachments=image))["reply"] == "Hello" and b"image_url" in model.bodies[
