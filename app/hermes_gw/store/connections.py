@@ -15,6 +15,9 @@ CHECKPOINTS_BESIDE = sqlite3.sqlite_version_info >= (3, 51, 3)
 # The log starts anew at 16 to 48 MB, but only at a moment when nobody reads from it.
 LOG_TRIMMED_AT, LOG_CEILING = 64 * 1024**2, 512 * 1024**2
 """From the first, the writer waits for such a moment. From the second, new turns do."""
+# SQLite has no statistics here, and can prefer an index made on the spot that it then goes through whole for each row
+# of a join. Every query is written for the indexes that there are.
+_NO_GUESSED_INDEX = "automatic_index = OFF"
 
 
 @contextmanager
@@ -71,6 +74,7 @@ def open_writer(path: Path) -> sqlite3.Connection:
             "journal_size_limit = 50331648",
             "cache_size = -8000",
             "temp_store = MEMORY",
+            _NO_GUESSED_INDEX,
         ):
             connection.execute(f"PRAGMA {pragma}")
     except sqlite3.Error:
@@ -98,7 +102,9 @@ def log_size(path: Path) -> int:
 
 
 def open_reader(path: Path) -> sqlite3.Connection:
-    return sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, isolation_level=None, check_same_thread=False)
+    connection = sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, isolation_level=None, check_same_thread=False)
+    connection.execute(f"PRAGMA {_NO_GUESSED_INDEX}")
+    return connection
 
 
 def copy_database(path: Path, target: Path) -> None:
