@@ -8,6 +8,7 @@ import pytest
 from hermes_gw.channels.contract import Post, Upload
 from hermes_gw.channels.email import letters, proof
 from hermes_gw.channels.email.settings import EmailSettings
+from hermes_gw.core.errors import TooLarge
 from hermes_gw.core.units import decode_unit
 
 PASS = "mx; dmarc=pass header.from=a.org"
@@ -135,6 +136,23 @@ def test_html_and_character_sets():
     assert read("Content-Type: text/plain; charset=unknown", body="é").text == "é"
     assert read("Content-Type: text/plain; charset=punycode", body="caf-dma").text == "caf-dma"
     assert read("Subject: 你好", body="\ufeffé").text == "Subject: 你好\n\né"
+
+
+@pytest.mark.parametrize("header", ['Content-Type: text/plain; a="', "Subject: =?punycode?q?"])
+def test_a_header_that_would_take_long_to_read_is_refused_by_name(header):
+    with pytest.raises(TooLarge, match=f"its {header.partition(':')[0]} is longer than 16KB"):
+        read(header + ";" * letters.MAX_FIELD, body="Hi")
+
+
+def test_many_parts_and_a_long_thread_are_read_but_not_parts_with_endless_descriptions():
+    def with_parts(count):
+        part = f'--b\r\nContent-Disposition: attachment; filename="{"a" * 250}"\r\n\r\nIn\r\n'
+        thread = "References:" + " <1234567890@a.org>" * 2000
+        return read(thread, "Content-Type: multipart/mixed; boundary=b", body=part * count + "--b--")
+
+    assert len(with_parts(100).attachments) == 100
+    with pytest.raises(TooLarge, match="128KB in all"):
+        with_parts(500)
 
 
 def test_an_odd_header_or_a_missing_boundary_loses_no_mail():

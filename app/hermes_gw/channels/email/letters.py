@@ -17,6 +17,8 @@ from hermes_gw.channels.email.proof import raw
 from hermes_gw.channels.email.text import from_html, parted
 from hermes_gw.core import charsets
 from hermes_gw.core.delivery import ReplyAddress
+from hermes_gw.core.errors import TooLarge
+from hermes_gw.core.units import Size
 
 # Folding would encode a long message id, which mail programs then no longer know.
 _WRITING = policy.SMTP.clone(cte_type="7bit", refold_source="none")
@@ -27,6 +29,7 @@ _COMMAND = re.compile(r"[/!][A-Za-z]+( .*)?")
 _SUPERSETS = {"gb2312": "gb18030", "gbk": "gb18030", "iso-8859-1": "cp1252", "us-ascii": "utf-8"}
 _SIGNATURES = ("application/pkcs7-signature", "application/x-pkcs7-signature", "application/pgp-signature")
 _MAX_REFERENCES = 20
+MAX_FIELD, MAX_DESCRIPTIONS = 16 * 1024, 128 * 1024
 
 
 class _Context(Struct):
@@ -35,8 +38,23 @@ class _Context(Struct):
 
 
 class _Reading(policy.EmailPolicy):
+    """The library's time for a header grows with the square of its length, so both limits are checked before it."""
+
+    described = 0
+    """The length of the headers that describe parts, so far. Each mail has a policy of its own."""
+
+    def header_source_parse(self, sourcelines: list[str]) -> tuple[str, str]:
+        name, value = super().header_source_parse(sourcelines)
+        if name.lower().startswith("content-"):
+            vars(self)["described"] = self.described + len(value)  # A policy refuses plain assignment.
+        if self.described > MAX_DESCRIPTIONS:
+            raise TooLarge(f"the Content headers of its parts are longer than {Size(MAX_DESCRIPTIONS)} in all")
+        return name, value
+
     def header_fetch_parse(self, name: str, value: str) -> Any:
         """The library fails in many ways on an odd header. That one then stays as written, and the mail is not lost."""
+        if len(value) > MAX_FIELD:
+            raise TooLarge(f"its {name.title()} is longer than {Size(MAX_FIELD)}")
         try:
             return super().header_fetch_parse(name, value)
         except Exception:  # noqa: BLE001

@@ -21,6 +21,7 @@ from hermes_gw.channels.markup import Format
 from hermes_gw.channels.markup.html import Html
 from hermes_gw.channels.oauth import Keeper, grant
 from hermes_gw.core.delivery import ReplyAddress
+from hermes_gw.core.errors import TooLarge
 from hermes_gw.core.ids import HOUR
 from hermes_gw.core.recent import Recent
 
@@ -28,7 +29,7 @@ T = TypeVar("T")
 
 IDLE_SECONDS = 120.0
 """IDLE is renewed this often, which keeps a NAT open and shows that the server is alive."""
-_MAX_HEADER = 128 * 1024
+MAX_HEADER = 128 * 1024
 _TEXT_ROOM = 1024**2
 
 
@@ -115,7 +116,7 @@ class Mailbox:
 
     async def _take(self, folder: imap.Folder, uid: int, not_before: int = 0) -> int:
         """Returns when it arrived. Only a mail whose header passes is downloaded."""
-        if not (fetched := await folder.fetch(uid, "HEADER", _MAX_HEADER)) or fetched[2] < not_before:
+        if not (fetched := await folder.fetch(uid, "HEADER", MAX_HEADER)) or fetched[2] < not_before:
             return 0
         header, size, at = fetched
         author = await self._reading(uid, lambda: self._author(header))
@@ -136,6 +137,8 @@ class Mailbox:
             return await asyncio.to_thread(work)
         except proof.Unproven as error:
             self._host.warn(f"the mail with UID {uid} gets no answer, as its sender is not proven: {error}")
+        except TooLarge as error:
+            self._host.warn(f"the mail with UID {uid} gets no answer, as {error.message}")
         # The standard library's parser fails in many ways on crafted mail, and none may block the mailbox.
         except Exception as error:  # noqa: BLE001
             self._host.warn(f"the mail with UID {uid} gets no answer, as it cannot be read ({type(error).__name__})")
@@ -143,8 +146,8 @@ class Mailbox:
 
     def _author(self, header: bytes) -> tuple[str, str] | None:
         """None for mail that asks for no answer."""
-        if len(header) >= _MAX_HEADER:
-            raise proof.Unproven("its header is too long to be checked")
+        if len(header) >= MAX_HEADER:
+            raise TooLarge("its header is too long to be checked")
         mail = letters.parse(header)
         sender, name = proof.author(mail)
         if sender in self._own or proof.is_automatic(mail, sender) or not proof.is_for(mail, self._own):
