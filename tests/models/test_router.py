@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from hermes_gw.engine import records
 from hermes_gw.models.complexity import complexity
 from tests.fakes.model import Fail, Say
 from tests.harness import UNLIMITED, until
@@ -185,6 +186,15 @@ async def test_a_refusing_model_gets_under_a_second_before_its_fallback(
     result = await site.admin.chat("hi")
     assert (result["reply"], result["model"]) == ("from the spare", "spare") and sum(waits) < 1
     assert (await site.spans(result["trace_id"], "model"))[-1]["details"]["route"] == "fallback from main"
+
+
+async def test_attempts_keep_their_order_through_a_pause_between_recording_them(chained, model, monkeypatch):
+    record = records.record_prompt
+    monkeypatch.setattr(records, "record_prompt", lambda *given: time.sleep(0.1) or record(*given))
+    site = await chained()
+    model.script(Fail(401))
+    spans = await site.spans((await site.admin.chat("hi"))["trace_id"], "model")
+    assert [span["name"] for span in spans] == ["main", "spare"]
 
 
 async def test_there_is_no_fallback_off_the_configured_chain(start, model, spare):
