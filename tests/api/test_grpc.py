@@ -10,11 +10,12 @@ from grpc import StatusCode
 
 from hermes_gw.api.grpc.calls import ROUTES
 from hermes_gw.api.grpc.schema import METHODS
+from tests.access.test_sign_ins import ISSUER, token
 from tests.api.grpc_client import SCHEMA, modules, write_schema
 from tests.fakes.model import Fail, Say
 from tests.fakes.proxy import Proxy
 from tests.fakes.tools import Tools
-from tests.harness import Site, until
+from tests.harness import Caller, Site, until
 
 pb, memory_pb, stubs, memory_stubs = modules()
 ON = {"listen": "127.0.0.1:0"}
@@ -174,6 +175,15 @@ async def test_memory_is_each_caller_s_own(start, connect):
     await refused(memory.Forget(memory_pb.ForgetRequest(id=""), **key(ann)), StatusCode.INVALID_ARGUMENT)
     await memory.Forget(memory_pb.ForgetRequest(everything=True), **key(ann))
     assert (await ann.get("/api/memory")).ok["items"] == []
+
+
+async def test_a_name_that_differs_from_the_callers_only_in_case_is_another_user_if_a_jwt_gave_it(start, connect):
+    site = await start(grpc=ON, auth={"jwt": ISSUER | {"secret": "x" * 32}})
+    ann, memory = key(Caller(site, token("x" * 32, "HS256", sub="Ann"))), (await connect(site)).memory
+    note = await memory.Write(memory_pb.WriteRequest(user="jwt:Ann", text="I like tea"), **ann)
+    forget = memory_pb.ForgetRequest(user="jwt:ann", everything=True)
+    await refused(memory.Forget(forget, **ann), StatusCode.PERMISSION_DENIED)
+    assert list((await memory.Search(memory_pb.SearchRequest(), **ann)).items) == [note]
 
 
 @pytest.fixture

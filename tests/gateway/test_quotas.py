@@ -147,6 +147,11 @@ async def test_a_named_user_s_quota_inherits_what_it_does_not_set(start):
     assert site.gateway.caps.of_user("bob").max_cost_per_day == 7
 
 
+async def test_names_that_a_platform_gave_have_a_quota_each_though_only_their_case_differs(start):
+    site = await start(quota={"users": {"jwt:Ann": {"max_cost_per_day": 1}, "jwt:ann": {"max_cost_per_day": 2}}})
+    assert [site.gateway.caps.of_user(f"jwt:{name}").max_cost_per_day for name in ("Ann", "ann", "ANN")] == [1, 2, None]
+
+
 async def test_storage_is_capped_until_erasure_gives_it_back(start):
     site = await start(quota={"enforcement": "degrade", "per_user": {"max_storage": "20KB"}})
     id = (await site.admin.chat("word " * 3000))["session_id"]

@@ -12,9 +12,10 @@ from hermes_gw.tools.compatibility import incompatibility
 from hermes_gw.tools.contract import Definition
 from hermes_gw.tools.events import RolledOut
 from hermes_gw.tools.rollouts import reaches, worse
+from tests.access.test_sign_ins import ISSUER, token
 from tests.fakes.model import Say
 from tests.fakes.tools import FunctionTool, Tools
-from tests.harness import UNLIMITED, until
+from tests.harness import UNLIMITED, Caller, until
 
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}}
 
@@ -138,6 +139,15 @@ async def test_a_new_version_starts_inactive_and_goes_to_whom_it_is_rolled_out(s
     await site.admin.post("/api/admin/tools/probe/rollback")
     assert await served(bob, id) == "1.0.0" and (await states(site))["1.1.0"] == "withdrawn"
     (await roll_out(site, "1.1.0", percent=5, canary=True)).error(400)
+
+
+async def test_a_rollout_tells_apart_the_names_that_a_platform_gave(site, backend):
+    secret = "x" * 32
+    issuer = {"jwt": ISSUER | {"secret": secret}}
+    await site.reload(auth=issuer, custom_tools=[backend.tool("1.0.0", "old"), backend.tool("1.1.0", "new")])
+    await roll_out(site, "1.1.0", users=["jwt:Ann"])
+    callers = [Caller(site, token(secret, "HS256", sub=name)) for name in ("Ann", "ann")]
+    assert [await served(caller) for caller in callers] == ["1.1.0", "1.0.0"]
 
 
 def test_a_percentage_is_stable_per_user_and_only_grows():

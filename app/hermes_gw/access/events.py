@@ -46,11 +46,6 @@ class ZoneSet(Event, frozen=True, tag="zone_set"):
 UserEvent = UserCreated | RolesSet | ZoneSet | DisabledSet | KeyCreated | KeyRevoked
 
 
-def user_id(name: str) -> str:
-    """Names that differ only in letter case are one user, except `channel:sender`: there the case is the platform's."""
-    return name if ":" in name.partition("/")[0] else name.lower()
-
-
 def _apply(record: Record[UserEvent]) -> Iterator[Statement]:
     id = record.stream.removeprefix(f"{PREFIX}/")
     match event := record.event:

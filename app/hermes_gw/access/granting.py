@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable
 
-from hermes_gw.access.events import user_id
 from hermes_gw.access.roles import ADMIN
 from hermes_gw.access.users import DEFAULT_ROLE, Users
 from hermes_gw.core.errors import Forbidden
-from hermes_gw.core.identity import EVERYTHING, Identity
+from hermes_gw.core.identity import EVERYTHING, Identity, user_id
 
 
 def check_roles(users: Users, caller: Identity, roles: Iterable[str]) -> None:

@@ -14,12 +14,11 @@ from contextlib import suppress
 from typing import ClassVar, assert_never
 
 from hermes_gw.access.actions import Actions
-from hermes_gw.access.events import user_id
 from hermes_gw.access.identify import Identifier
 from hermes_gw.access.settings import AuthSettings
 from hermes_gw.access.users import Users, key_hash
 from hermes_gw.core.errors import BadInput, Forbidden, NotFound, OverQuota, Unauthorized, VersionConflict
-from hermes_gw.core.identity import Identity
+from hermes_gw.core.identity import Identity, user_id
 from hermes_gw.core.ids import DAY
 from hermes_gw.core.journal import Entry, Event, Projection, Record, Statement, StreamKind, append_next
 from hermes_gw.core.rates import SlidingMinute

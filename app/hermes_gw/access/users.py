@@ -12,6 +12,7 @@ from msgspec import Struct
 from hermes_gw.access import events as e
 from hermes_gw.access.roles import Roles
 from hermes_gw.core.errors import BadInput, Conflict, NotFound, VersionConflict
+from hermes_gw.core.identity import user_id
 from hermes_gw.core.ids import Clock, moment
 from hermes_gw.core.journal import Entry, Journal
 
@@ -72,7 +73,7 @@ class Users:
 
     def _find(self, name: str) -> tuple[User | None, int]:
         rows = self.journal.lookup(
-            "SELECT name, roles, disabled, created_at, zone, version FROM users WHERE id = ?", (e.user_id(name),)
+            "SELECT name, roles, disabled, created_at, zone, version FROM users WHERE id = ?", (user_id(name),)
         )
         return (_user(rows[0]), rows[0][5]) if rows else (None, 0)
 
@@ -84,11 +85,11 @@ class Users:
 
     async def list_users(self, after: str, limit: int) -> list[User]:
         sql = "SELECT name, roles, disabled, created_at, zone FROM users WHERE id > ? ORDER BY id LIMIT ?"
-        return [_user(row) for row in await self.journal.query(sql, (e.user_id(after), limit))]
+        return [_user(row) for row in await self.journal.query(sql, (user_id(after), limit))]
 
     async def list_keys(self, user: str | None, after: str, limit: int) -> list[Key]:
         where = "(?1 IS NULL OR user = ?1) AND keys.id > ?2 ORDER BY keys.id LIMIT ?3"
-        return await self._keys(where, (user and e.user_id(user), after, limit))
+        return await self._keys(where, (user and user_id(user), after, limit))
 
     async def key(self, id: str) -> Key:
         keys = await self._keys("keys.id = ?", (id,))
@@ -189,7 +190,7 @@ class Users:
             events = decide(user)
             try:
                 if events:
-                    await self.journal.append(f"{e.PREFIX}/{e.user_id(name)}", version, [Entry(x) for x in events])
+                    await self.journal.append(f"{e.PREFIX}/{user_id(name)}", version, [Entry(x) for x in events])
             except VersionConflict:
                 continue
             finally:

@@ -12,6 +12,7 @@ from hermes_gw.access.roles import ADMIN, AUDIT
 from hermes_gw.api.requests import ApiRequest, Body, Cursor, Limit, Page, page, position, shaped
 from hermes_gw.api.tools import ToolView, matches, shown
 from hermes_gw.core.errors import BadInput
+from hermes_gw.core.identity import user_id
 from hermes_gw.core.ids import milliseconds
 from hermes_gw.insight.audit import AuditEntry, AuditSum, Filter, Grouping, Kind
 from hermes_gw.insight.turns import read_bound
@@ -49,7 +50,7 @@ class Rollout(Body, frozen=True):
         if sum(map(bool, (self.users, self.sessions, self.percent, self.canary))) > 1:
             raise BadInput("Give one of `users`, `sessions`, `percent` and `canary`; with none, it goes to all.")
         if self.users:
-            return RolledOut(name, self.version, "users", members=tuple(user.lower() for user in self.users))
+            return RolledOut(name, self.version, "users", members=tuple(map(user_id, self.users)))
         if self.sessions:
             return RolledOut(name, self.version, "sessions", members=self.sessions)
         if self.canary:

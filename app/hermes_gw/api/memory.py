@@ -7,11 +7,10 @@ from litestar import delete, get, post
 from litestar.params import FromPath, QueryParameter
 from msgspec import Struct
 
-from hermes_gw.access.events import user_id
 from hermes_gw.access.roles import MEMORY
 from hermes_gw.api.requests import ApiRequest, Body, Cursor, Limit, Page, position
 from hermes_gw.core.errors import BadInput, Forbidden, NotFound
-from hermes_gw.core.identity import GROUP_MARK
+from hermes_gw.core.identity import GROUP_MARK, user_id
 from hermes_gw.core.ids import moment
 from hermes_gw.gateway.memory import check_has_memory
 from hermes_gw.memory.contract import Note, scope_of

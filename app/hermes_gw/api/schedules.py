@@ -6,12 +6,11 @@ from litestar import delete, get, post, put
 from litestar.params import FromPath, QueryParameter
 from msgspec import Meta, Struct
 
-from hermes_gw.access.events import user_id
 from hermes_gw.access.roles import SCHEDULE
 from hermes_gw.api.requests import ApiRequest, Body, Cursor, Limit, Page, page
 from hermes_gw.api.sessions import NewSession
 from hermes_gw.core.errors import Forbidden
-from hermes_gw.core.identity import Identity
+from hermes_gw.core.identity import Identity, user_id
 from hermes_gw.gateway.schedules.jobs import JobView
 from hermes_gw.gateway.schedules.times import zone_named
 from hermes_gw.gateway.stages import Arrival

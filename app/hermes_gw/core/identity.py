@@ -8,6 +8,11 @@ EVERYTHING = "*"
 GROUP_MARK = "#"
 
 
+def user_id(name: str) -> str:
+    """Names that differ only in letter case are one user, except `channel:sender`: there the case is the platform's."""
+    return name if ":" in name.partition("/")[0] else name.lower()
+
+
 class Identity(Struct, frozen=True, gc=False):
     user: str
     roles: tuple[str, ...]

@@ -4,6 +4,7 @@ from datetime import timedelta
 from typing import Literal
 
 from hermes_gw.core.errors import OverQuota
+from hermes_gw.core.identity import user_id
 from hermes_gw.core.ids import DAY, HOUR, Clock, moment
 from hermes_gw.core.recent import Recent
 from hermes_gw.gateway.settings import GroupQuota, QuotaSettings, UserQuota
@@ -28,10 +29,10 @@ class Caps:
         self.settings = settings
         general = (settings.per_channel, settings.per_agent)
         self._any_group = bool(settings.channels or settings.agents) or general != (_UNLIMITED, _UNLIMITED)
-        self._users = {name.lower(): quota for name, quota in settings.users.items()}
+        self._users = {user_id(name): quota for name, quota in settings.users.items()}
 
     def of_user(self, user: str) -> UserQuota:
-        return self._users.get(user.lower(), self.settings.per_user) if self._users else self.settings.per_user
+        return self._users.get(user_id(user), self.settings.per_user) if self._users else self.settings.per_user
 
     def of_groups(self, payer: Payer) -> list[tuple[Literal["channel", "agent"], str, GroupQuota]]:
         """Those that have any limit."""

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
+from hermes_gw.core.identity import user_id
 from hermes_gw.core.units import Amount, Count, Duration, Settings, Size
 
 Limit = Annotated[int, Meta(ge=0)]
@@ -64,7 +65,7 @@ class QuotaSettings(Settings, frozen=True):
     def __post_init__(self) -> None:
         if self.max_wait > 30:
             raise ValueError("`max_wait` may be 30s at most")
-        if len({name.lower() for name in self.users}) < len(self.users):
+        if len(set(map(user_id, self.users))) < len(self.users):
             raise ValueError("`users` names one user twice: letter case does not matter")
 
 

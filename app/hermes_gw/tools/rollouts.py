@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from hashlib import sha256
 
+from hermes_gw.core.identity import user_id
 from hermes_gw.tools.events import RolledOut
 from hermes_gw.tools.versions import percentile
 
@@ -22,7 +23,7 @@ _SLOWER, _SLOWER_SECONDS = 1.5, 0.05
 
 def reaches(rollout: RolledOut, user: str, session_id: str) -> bool:
     if rollout.strategy == "users":
-        return user.lower() in rollout.members
+        return user_id(user) in rollout.members
     if rollout.strategy == "sessions":
         return session_id in rollout.members
     # A user's place depends on the version but not on the percentage, so whoever has it keeps it as that grows.

@@ -17,12 +17,11 @@ from grpclib.exceptions import StreamTerminatedError
 from grpclib.protocol import H2Protocol
 from grpclib.server import Server, Stream
 
-from hermes_gw.access.events import user_id
 from hermes_gw.api.grpc.calls import ROUTES, Call
 from hermes_gw.api.grpc.schema import METHODS, STATUSES, Method, fields_of, message_of
 from hermes_gw.api.requests import Site
 from hermes_gw.core.errors import BadInput, Forbidden, GatewayError, TooLarge, Unauthorized
-from hermes_gw.core.identity import Identity
+from hermes_gw.core.identity import Identity, user_id
 from hermes_gw.core.tasks import end_all
 
 _REQUEST_SECONDS = 60
