@@ -47,6 +47,8 @@ class Incoming(Struct, frozen=True, omit_defaults=True):
     attachments: tuple[Attachment, ...] = ()
     language: str = ""
     """The sender's setting, if the platform tells it, such as `zh-CN`."""
+    wordless: str | None = None
+    """If the address's `context` holds words of the sender's: one without them, which is all that a stranger leaves."""
 
 
 class Choice(Struct, frozen=True):

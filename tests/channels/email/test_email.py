@@ -139,3 +139,16 @@ async def test_oauth_and_what_is_too_large(connect, resources):
 
     said = await chat.say(Say(calls=[("write_file", {"path": "long.txt", "text": "x" * 5000})]))
     assert "not attached: long.txt" in (await chat.shown(said.answer)).text
+
+
+async def test_a_strangers_subject_is_not_stored_and_the_code_comes_in_their_thread(connect):
+    chat = await connect(Polling)
+    await chat.until(chat.platform.connected)
+    mail = await chat.platform.event(chat.message(sender=chat.platform.stranger))
+    mail.replace_header("Subject", "xylophone")
+    await chat.platform.deliver(mail)
+    await chat.until(lambda: chat.platform.sent)
+    await chat.settled()
+    [pairing], [sent] = (await chat.site.admin.get("/api/admin/pairing")).ok["items"], chat.platform.sent
+    assert pairing["code"] in sent.text and sent.raw["In-Reply-To"] == mail["Message-ID"]
+    assert not await chat.site.occurrences("xylophone")

@@ -144,15 +144,32 @@ def test_a_header_that_would_take_long_to_read_is_refused_by_name(header):
         read(header + ";" * letters.MAX_FIELD, body="Hi")
 
 
-def test_many_parts_and_a_long_thread_are_read_but_not_parts_with_endless_descriptions():
-    def with_parts(count):
-        part = f'--b\r\nContent-Disposition: attachment; filename="{"a" * 250}"\r\n\r\nIn\r\n'
-        thread = "References:" + " <1234567890@a.org>" * 2000
-        return read(thread, "Content-Type: multipart/mixed; boundary=b", body=part * count + "--b--")
+def test_many_parts_a_long_thread_and_an_enclosed_mail_are_read_whole():
+    enclosed = f"Subject: =?punycode?q?{'a' * 100_000}?=\n\nIn"
+    parts = "--b\r\nContent-Disposition: attachment; filename=a\r\n\r\nIn\r\n" * 200
+    parts += f"--b\r\nContent-Type: message/rfc822\r\n\r\n{enclosed}\r\n--b--"
+    thread = "References:" + " <1234567890@a.org>" * 2000
+    files = read(thread, "Content-Type: multipart/mixed; boundary=b", body=parts).attachments
+    assert [file.data for file in files] == [b"In"] * 200 + [enclosed.encode()]
 
-    assert len(with_parts(100).attachments) == 100
-    with pytest.raises(TooLarge, match="128KB in all"):
-        with_parts(500)
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "--b\n\n" * 100_000,
+        "--b\n" + "".join(f"Content-Type: multipart/mixed; boundary={n}\n\n--{n}\n" for n in range(400)) + "\n" * 10**6,
+    ],
+    ids=["parts", "depth"],
+)
+def test_a_mail_that_would_take_minutes_is_given_up(body, monkeypatch):
+    monkeypatch.setattr(letters, "SECONDS", 0.1)
+    with pytest.raises(TooLarge, match="too intricate"):
+        read("Content-Type: multipart/mixed; boundary=b" + "; a=b" * 300, body=body)
+
+
+@pytest.mark.parametrize("opening", ["<!--", "<a ", "<?", "</a"])
+def test_markup_that_never_ends_is_no_text(opening):
+    assert read("Content-Type: text/html", body="1 < 2 &amp; more" + opening * 100_000).text == "1 < 2 & more"
 
 
 def test_an_odd_header_or_a_missing_boundary_loses_no_mail():

@@ -3,11 +3,13 @@
 import hashlib
 import mimetypes
 import re
+import time
 from collections.abc import Iterator
-from email import message_from_bytes, policy
+from email import policy
 from email.message import EmailMessage, MIMEPart
+from email.parser import BytesFeedParser
 from email.utils import formatdate
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from msgspec import Struct
@@ -29,7 +31,8 @@ _COMMAND = re.compile(r"[/!][A-Za-z]+( .*)?")
 _SUPERSETS = {"gb2312": "gb18030", "gbk": "gb18030", "iso-8859-1": "cp1252", "us-ascii": "utf-8"}
 _SIGNATURES = ("application/pkcs7-signature", "application/x-pkcs7-signature", "application/pgp-signature")
 _MAX_REFERENCES = 20
-MAX_FIELD, MAX_DESCRIPTIONS = 16 * 1024, 128 * 1024
+MAX_FIELD = 16 * 1024
+SECONDS, _BYTES_A_SECOND, _STEP = 5, 2 * 1024**2, 8192
 
 
 class _Context(Struct):
@@ -38,21 +41,18 @@ class _Context(Struct):
 
 
 class _Reading(policy.EmailPolicy):
-    """The library's time for a header grows with the square of its length, so both limits are checked before it."""
+    """The library's time grows with the square of a header's length, of the parts' number and of their depth."""
 
-    described = 0
-    """The length of the headers that describe parts, so far. Each mail has a policy of its own."""
+    deadline: float
+    """In this thread's CPU time. The library asks for a header at each step, so that is where it is checked."""
 
-    def header_source_parse(self, sourcelines: list[str]) -> tuple[str, str]:
-        name, value = super().header_source_parse(sourcelines)
-        if name.lower().startswith("content-"):
-            vars(self)["described"] = self.described + len(value)  # A policy refuses plain assignment.
-        if self.described > MAX_DESCRIPTIONS:
-            raise TooLarge(f"the Content headers of its parts are longer than {Size(MAX_DESCRIPTIONS)} in all")
-        return name, value
+    def check_time(self) -> None:
+        if time.thread_time() > self.deadline:
+            raise TooLarge("it is too intricate to be read in time")
 
     def header_fetch_parse(self, name: str, value: str) -> Any:
         """The library fails in many ways on an odd header. That one then stays as written, and the mail is not lost."""
+        self.check_time()
         if len(value) > MAX_FIELD:
             raise TooLarge(f"its {name.title()} is longer than {Size(MAX_FIELD)}")
         try:
@@ -62,7 +62,15 @@ class _Reading(policy.EmailPolicy):
 
 
 def parse(data: bytes) -> EmailMessage:
-    return message_from_bytes(data, policy=_Reading())  # type: ignore[arg-type]
+    """For use in this thread alone."""
+    # Refolding an enclosed mail would parse its headers past both checks.
+    reading = _Reading(refold_source="none")
+    vars(reading)["deadline"] = time.thread_time() + SECONDS + len(data) / _BYTES_A_SECOND  # A policy is read-only.
+    parser = BytesFeedParser(EmailMessage, policy=reading)
+    for start in range(0, len(data), _STEP):
+        reading.check_time()
+        parser.feed(data[start : start + _STEP])
+    return cast("EmailMessage", parser.close())
 
 
 def _digest(*texts: str) -> str:
@@ -101,12 +109,14 @@ def read(data: bytes, channel: str, sender: str, name: str, arrived: int) -> Inc
         text, quote = parted(text, reply=bool(earlier))
     if subject and not known and not _COMMAND.fullmatch(text):
         text = f"Subject: {subject}\n\n{text}" if text else subject
-    context = msgspec.json.encode(_Context(subject, tuple(references))).decode()
+    context, wordless = (msgspec.json.encode(_Context(told, tuple(references))).decode() for told in (subject, ""))
     to = ReplyAddress(channel, sender, thread, context=context)
     # A signature stays valid, so it is the signed date that keeps an old mail from being played again.
     written = getattr(mail["date"], "datetime", None)
     at = min(arrived, max(1, int(1000 * written.timestamp()))) if written else arrived
-    return Incoming(id, sender, to, text, _one_line(name), at, quote=quote, attachments=tuple(attachments))
+    return Incoming(
+        id, sender, to, text, _one_line(name), at, quote=quote, attachments=tuple(attachments), wordless=wordless
+    )
 
 
 def _is_text(part: MIMEPart) -> bool:
@@ -155,7 +165,7 @@ def write(own: str, to: ReplyAddress, post: Post, now: int) -> bytes:
     mail = EmailMessage(_WRITING)
     mail["From"], mail["To"] = own, to.chat
     subject = context.subject if context.subject.lower().startswith("re:") else f"Re: {context.subject}"
-    mail["Subject"] = subject if to.context else "Hermes Gateway"
+    mail["Subject"] = subject if context.subject else "Hermes Gateway"
     mail["Date"] = formatdate(now / 1000, usegmt=True)
     mail.set_raw("Message-ID", f"<{post.key}.{to.thread or post.key}.hermes@{own.rpartition('@')[2]}>")
     if context.references:

@@ -124,7 +124,8 @@ class Inbox:
 
     async def _greet(self, channel: Channel, message: Incoming, language: str) -> None:
         """Anyone can make the gateway say this, so it is said seldom."""
-        to = message.address
+        to = replace(message.address, context=message.wordless or message.address.context)
+        message = replace(message, address=to)
         id = fingerprint(to.channel, to.chat, message.sender, f"greeting {channel.now() // _REMINDER_MS}")
         if self._posts.exists(id) or not self._within(channel, "", _STRANGERS_A_MINUTE, channel.now()):
             return

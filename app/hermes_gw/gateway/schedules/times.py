@@ -14,7 +14,7 @@ from hermes_gw.core.ids import DAY
 from hermes_gw.core.units import Duration
 
 FORMS = "`in 20m`, `09:00`, `tomorrow 09:00`, `friday 15:00`, `2030-01-31 09:00`, or cron, such as `0 9 * * 1-5`"
-_FURTHEST = 3660 * DAY
+MAX_DAYS = 3660
 _ALIASES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
 _UNITS = {
     "s": "s|secs?|seconds?|秒钟?",
@@ -115,7 +115,7 @@ def parse(typed: str, zone: str, now: int) -> When:
 
 
 def _checked(due: int | None, zone: str, now: int) -> int:
-    if due is None or not now - 1000 < due < now + _FURTHEST:
+    if due is None or not now - 1000 < due < now + MAX_DAYS * DAY:
         shown = f"{local(now, zone):%A %Y-%m-%d %H:%M} in {zone}"
         raise BadInput(f"That time is past, or more than ten years away. It is now {shown}.")
     return due
