@@ -141,13 +141,14 @@ async def test_a_new_version_starts_inactive_and_goes_to_whom_it_is_rolled_out(s
     (await roll_out(site, "1.1.0", percent=5, canary=True)).error(400)
 
 
-async def test_a_rollout_tells_apart_the_names_that_a_platform_gave(site, backend):
+async def test_a_rollout_and_the_audit_tell_apart_the_names_that_a_platform_gave(site, backend):
     secret = "x" * 32
     issuer = {"jwt": ISSUER | {"secret": secret}}
     await site.reload(auth=issuer, custom_tools=[backend.tool("1.0.0", "old"), backend.tool("1.1.0", "new")])
     await roll_out(site, "1.1.0", users=["jwt:Ann"])
     callers = [Caller(site, token(secret, "HS256", sub=name)) for name in ("Ann", "ann")]
     assert [await served(caller) for caller in callers] == ["1.1.0", "1.0.0"]
+    assert [entry["version"] for entry in await site.audit(user="jwt:ann")] == ["1.0.0"]
 
 
 def test_a_percentage_is_stable_per_user_and_only_grows():

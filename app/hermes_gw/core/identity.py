@@ -8,9 +8,13 @@ EVERYTHING = "*"
 GROUP_MARK = "#"
 
 
-def user_id(name: str) -> str:
+def keeps_case(name: str) -> bool:
     """Names that differ only in letter case are one user, except `channel:sender`: there the case is the platform's."""
-    return name if ":" in name.partition("/")[0] else name.lower()
+    return ":" in name.partition("/")[0]
+
+
+def user_id(name: str) -> str:
+    return name if keeps_case(name) else name.lower()
 
 
 class Identity(Struct, frozen=True, gc=False):

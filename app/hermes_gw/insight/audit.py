@@ -13,6 +13,7 @@ from msgspec import Raw, Struct
 
 from hermes_gw.access import actions
 from hermes_gw.core.errors import BadInput
+from hermes_gw.core.identity import keeps_case
 from hermes_gw.core.ids import DAY, moment
 from hermes_gw.core.journal import Entry, Journal, Projection, Record, Statement
 from hermes_gw.insight.spreadsheet import cell, csv_lines
@@ -134,6 +135,7 @@ class Filter(Struct, frozen=True):
     def where(self) -> tuple[str, list[Any]]:
         conditions = {
             "user = ? COLLATE NOCASE": self.user,
+            "user = ?": self.user if keeps_case(self.user or "") else None,
             "tool = ?": self.tool,
             "kind = ?": self.kind,
             "source = ?": self.source,
