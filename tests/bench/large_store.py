@@ -4,10 +4,12 @@
 and times, over six days, by the store's own code with no fsync: bodies, hash chains and every table. The small store is
 a copy of the large one on its way, and must verify. Before listings and turns are timed, the start's round of
 housekeeping has up to 5 s, whose CPU has a row of its own. Rounds alternate, and a ratio is the median of the rounds'.
+Each has other users, whose pages may have to come from the disk. Some further rounds, with no target, repeat theirs.
 """
 
 import asyncio
 import base64
+import math
 import os
 import re
 import shutil
@@ -17,6 +19,7 @@ import time
 from collections import defaultdict
 from contextlib import ExitStack, closing
 from functools import partial
+from itertools import cycle, islice
 from statistics import median
 
 import uvloop
@@ -35,6 +38,7 @@ COPIES, DAYS, ROUNDS, TARGET = (5, 50), 6, 9, 1.3
 OWN = ("/api/sessions?limit=5", "/api/memory?limit=5", "/api/usage")
 ADMINS = ("/api/admin/traces", "/api/admin/replay/sessions/search", "/api/admin/audit", "/api/admin/overview")
 HOUSEKEEPING = "housekeeping in the next 5 s, CPU ms"
+FROM_DISK = "read from the disk for the listings, KB"
 _ID = re.compile(rb"[0-9a-f]{32}")
 _EVENTS = """SELECT stream, version, at, header, data FROM events LEFT JOIN slots ON slots.id = slot
     WHERE stream LIKE 'session/%' OR (stream LIKE 'memory/%' AND stream NOT LIKE 'memory/%/%') ORDER BY seq"""
@@ -99,6 +103,10 @@ async def timed(work):
     return 1000 * (time.perf_counter() - began)
 
 
+def disk_reads(gateway):
+    return gateway.total(lambda process: process.io_counters().read_bytes)
+
+
 async def one_round(start, keys, sessions):
     """Each has a start of its own, so that it finds nothing of the store in the gateway's memory."""
     began = time.perf_counter()
@@ -107,12 +115,25 @@ async def one_round(start, keys, sessions):
         await connection.post("/api/chat", next(keys), {"message": MESSAGE})
         figures = {"start to first answer, ms": 1000 * (time.perf_counter() - began)}
         figures[HOUSEKEEPING] = 1000 * (-gateway.cpu() + await cpu_at_rest(gateway))
+        read = disk_reads(gateway)
         for path in (*OWN, *ADMINS):
             times = [await timed(connection.send(path, next(keys) if path in OWN else gateway.key)) for _ in range(101)]
             figures[f"{path}, ms"] = median(times)
+        figures[FROM_DISK] = (disk_reads(gateway) - read) / 1024
         cpu, _, p50, _ = await measure(gateway, partial(stored_session, keys), sessions)
         connection.close()
     return figures | {"a turn, CPU µs": cpu, "a turn, p50 ms": p50}
+
+
+def compare(title, rounds, counts):
+    """Prints the medians. Returns the ratios."""
+    ratios = {name: median(many[name] / (few[name] or math.nan) for few, many in rounds) for name in rounds[0][0]}
+    rows = [
+        [name, *(f"{median(pair[side][name] for pair in rounds):,.2f}" for side in (0, 1)), f"{ratio:.2f}"]
+        for name, ratio in ratios.items()
+    ]
+    print_table(title, ["", *(f"at {count:,} turns" for count in counts), "ratio"], rows)
+    return ratios
 
 
 async def run(model, small, large, given):
@@ -132,10 +153,11 @@ async def run(model, small, large, given):
         assert not (problems := (await admin.post("/api/admin/verify", gateway.key, {}))["problems"]), problems[:3]
     sessions = min(users, 96)
     rounds = [[await one_round(start, keys, sessions) for start in starts] for _ in range(given.scaled(ROUNDS, 3))]
-    ratios = {name: median(many[name] / few[name] for few, many in rounds) for name in rounds[0][0]}
-    rows = [[name, *(f"{median(pair[side][name] for pair in rounds):,.2f}" for side in (0, 1))] for name in ratios]
-    print_table("By the size of the store", ["", *(f"at {count:,} turns" for count in counts)], rows)
-    del ratios[HOUSEKEEPING]  # It grows with the store, but in the background.
+    ratios = compare("By the size of the store", rounds, counts)
+    same = list(islice(keys, users))
+    _, *again = [[await one_round(start, cycle(same), sessions) for start in starts] for _ in range(6)]
+    compare("The same users after each start", again, counts)
+    del ratios[HOUSEKEEPING], ratios[FROM_DISK]  # These explain the others.
     return print_targets(
         *((f"{name.partition(', ms')[0]}, ×", ratio, "at most", TARGET) for name, ratio in ratios.items())
     )
