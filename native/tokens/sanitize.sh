@@ -1,5 +1,6 @@
 #!/bin/sh
-# Runs the tests of the token counter and the intent classifier under the address and undefined-behaviour sanitizers.
+# Runs the tests of the token counter, the intent classifier and memory's ranking under the address and
+# undefined-behaviour sanitizers.
 # Usage: sanitize.sh [PYTHON], where PYTHON has the project's development packages. Needs gcc.
 set -eu
 cd "$(dirname "$0")/../.."
@@ -23,3 +24,6 @@ LD_PRELOAD="$(gcc -print-file-name=libasan.so)" "$python" -m pytest --quiet --ca
 grep -q __asan_init "$site"/lib/hermes_gw/engine/intent/_native*.so
 LD_PRELOAD="$(gcc -print-file-name=libasan.so)" "$python" -m pytest --quiet --capture=sys \
     --confcutdir=tests/engine/intent tests/engine/intent/test_classifier.py
+grep -q __asan_init "$site"/lib/hermes_gw/memory/_words*.so
+LD_PRELOAD="$(gcc -print-file-name=libasan.so)" "$python" -m pytest --quiet --capture=sys \
+    --confcutdir=tests/memory tests/memory/test_kernels.py

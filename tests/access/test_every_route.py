@@ -2,28 +2,44 @@
 
 import json
 import re
+from types import SimpleNamespace
 
+import aiohttp
+
+from hermes_gw.access.sign_ins import CSRF_HEADER
 from hermes_gw.api.app import ROUTES
+from hermes_gw.console.app import application
 from hermes_gw.console.table import PAGES
-from tests.console.visitor import Visitor, visitor
+from tests.api.test_websocket import connect
+from tests.console.visitor import Html, Visitor, visitor
 from tests.fakes.model import Say
 from tests.fakes.tools import Tools
 from tests.harness import UNLIMITED, until
 
 SECRET = "xylophone"
+DOORS = {"/", "/console", "/sign-in", "/sign-out", "/console/static/{digest:str}/{name:str}"}
+# A console route that is not named here is taken to be for admins, so one without a guard fails the walk.
+CONSOLE = {page.url: page.permission or "any key" for page in PAGES} | dict.fromkeys(DOORS, "public")
+CONSOLE |= {"/console/password": "any key", "/console/markdown": "any key"}
+CONSOLE["/console/attachments/{id:str}/{message:str}/{part:int}"] = "chat"
 EVERYTHING = [
     *(
-        (method, path, route.opt.get("permission", "admin"))
+        (method, path, route.opt.get("permission", "admin") if method != "SOCKET" else "chat")
         for route in ROUTES
-        for method in getattr(route, "http_methods", ())
+        for method in getattr(route, "http_methods", ["SOCKET"])
         for path in route.paths
     ),
-    ("GET", "/console/attachments/{id:str}/{message:str}/{part:int}", "chat"),
-    *(("GET", page.url, page.permission or "any key") for page in PAGES),
+    # Signing out ends the visit, so it comes last.
+    *(
+        (method, route.path, CONSOLE.get(route.path, "admin"))
+        for route in sorted(application().routes, key=lambda route: route.path == "/sign-out")
+        for method in sorted(route.methods - {"HEAD", "OPTIONS"})
+    ),
 ]
 # What these are for is to read other people's turns. An admin has both, and also answers anyone's approvals.
 READERS = {"audit": ("/audit",), "replay": ("/replay",), "admin": ("/audit", "/replay", "/approvals")}
-PUBLIC = {"/healthz", "/readyz", "/metrics", "/webhooks/{name:str}"}
+ANSWER = ("POST", "/api/approvals/{id:str}")
+PUBLIC = {"/healthz", "/readyz", "/metrics", "/webhooks/{name:str}", *DOORS}
 
 
 async def belongings(site, model, alice):
@@ -50,6 +66,25 @@ async def belongings(site, model, alice):
     }
 
 
+async def on_socket(caller, url, session, approval):
+    """The refusal of the connection, or else what came of a frame of each type."""
+    frames = [
+        {"type": "stop", "session_id": session},
+        {"message": "Repeat it.", "session_id": session},
+        *([{"type": "approve", "approval_id": approval, "approve": True}] if approval else []),
+    ]
+    assert url == "/api/ws"
+    try:
+        async with connect(caller) as socket:
+            for frame in frames:
+                await socket.send_json(frame)
+            events = [await socket.receive_json(timeout=20) for _ in frames]
+    except aiohttp.WSServerHandshakeError as refusal:
+        return SimpleNamespace(status=refusal.status, text="")
+    assert {event["error"]["code"] for event in events} == {"not_found"}, events
+    return SimpleNamespace(status=404, text=json.dumps(events))
+
+
 async def walk(caller, browser, ids, values, skipping=()):
     """For each route its permission and the reply."""
     session = values["id"]
@@ -59,18 +94,24 @@ async def walk(caller, browser, ids, values, skipping=()):
         "/api/feedback": {"trace_id": values["trace_id"], "score": 1},
         "/api/schedules": {"prompt": "Repeat it.", "when": "in 1h", "session_id": session},
         "/call": {"arguments": {}, "session_id": session},
+        "/markdown": {"text": "*hi*"},
         "/rollback": {"version": 1},
         "/share": {"message_ids": [values["message"]], "to": session},
         "/api/approvals/{id:str}": {"approve": True},
     }
+    headers = {"X-Session-Id": session, CSRF_HEADER: Html((await browser.get("/console/account")).text).csrf}
     replies = {}
     for method, path, permission in EVERYTHING:
         if (method, path) not in skipping:
             own = values | {"id": next((id for part, id in ids.items() if part in path), session)}
             url = re.sub(r"\{(\w+):\w+\}", lambda found, own=own: str(own.get(found[1], "x")), path)
             body = None if method == "GET" else next((body for end, body in bodies.items() if path.endswith(end)), {})
-            asker = browser if path.startswith("/console") else caller
-            reply = await asker.request(method, f"{url}?user=alice", body, {"X-Session-Id": session})
+            if method == "SOCKET":
+                approval = None if ANSWER in skipping else ids["/approvals"]
+                reply = await on_socket(caller, url, session, approval)
+            else:
+                asker = browser if path in CONSOLE or path.startswith("/console") else caller
+                reply = await asker.request(method, f"{url}?user=alice", body, headers)
             replies[method, path] = permission, reply
     return replies
 
@@ -96,7 +137,7 @@ async def test_nobody_gets_past_their_permissions_or_at_another_users_things(sta
     granted = {"user": {"chat", "memory", "schedule", "knowledge", "files"}, "monitor": {"monitor"}, "admin": None}
     for role, permissions in (granted | {f"only-{permission}": {permission} for permission in single}).items():
         caller = await site.user(f"has-{role}", role=role)
-        answers = [("POST", "/api/approvals/{id:str}")] if role == "admin" else []
+        answers = [ANSWER] if role == "admin" else []
         replies = await walk(caller, await visitor(caller), ids, values, answers)
         for (method, path), (permission, reply) in replies.items():
             case = f"{method} {path} as {role}: {reply.text[:200]}"

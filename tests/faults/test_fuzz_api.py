@@ -7,10 +7,13 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 from hypothesis.errors import Unsatisfiable
 
+from tests.fakes.model import Say
 from tests.fakes.tools import Tools
 from tests.faults.fuzzing import FACTOR, SEED
+from tests.harness import until
 
 SHARES, EXAMPLES = 2, 10
+OWN_IDS = ("/memory", "/schedules", "/approvals", "/turns")
 
 
 def search(description, site, known, share):
@@ -43,6 +46,8 @@ def search(description, site, known, share):
             for values in (case.path_parameters, case.query, case.body):
                 if real and isinstance(values, dict):
                     values.update({name: known[name] for name in values.keys() & known.keys()})
+            if real and "id" in (case.path_parameters or ()):
+                case.path_parameters["id"] = next((known[part] for part in OWN_IDS if part in case.path), known["id"])
             response = case.call(site.url, session=http, headers=site.admin.headers, timeout=60, allow_redirects=False)
             if response.status_code == 500:
                 failures[operation.label] = case.path_parameters, case.query, case.body
@@ -63,15 +68,21 @@ def search(description, site, known, share):
 
 
 @pytest.mark.parametrize("share", range(SHARES))
-async def test_no_request_gets_a_500(start, share):
+async def test_no_request_gets_a_500(start, model, share):
     limits = {"max_active_sessions": None, "max_requests_per_minute": None}
-    site = await start(Tools(), quota={"per_user": limits})
+    site = await start(Tools(), quota={"per_user": limits}, roles={"user": {"tools": {"lookup": "ask"}}})
     turn = await site.admin.chat("Remember that I like tea.")
     id, trace = turn["session_id"], turn["trace_id"]
+    job = (await site.admin.post("/api/schedules", {"prompt": "The news", "when": "in 9h"})).ok
+    model.script(Say(calls=[("lookup", {"k": "tea"})]))
+    await (await site.user("ann")).begin("Look it up.")
+    await until(lambda: site.gateway.journal.lookup("SELECT 1 FROM approvals"))
+    [fact], [approval] = [(await site.admin.get(f"/api/{name}")).ok["items"] for name in ("memory", "approvals")]
     known = {"id": id, "session_id": id, "trace_id": trace, "name": "lookup", "model": "main", "agent": "default"}
+    known |= dict(zip(OWN_IDS, (fact["id"], job["id"], approval["id"], trace), strict=True))
     description = (await site.admin.get("/openapi.json")).ok
     failures, reached = await asyncio.to_thread(search, description, site, known, share)
     crashes = {line["traceback"][-600:] for line in await site.log() if "traceback" in line}
     assert (failures, crashes) == ({}, set())
     print(f"{reached:.0%} of the operations succeeded at least once.")
-    assert reached > 0.3 and (await site.admin.get("/api/admin/status")).status == 200
+    assert reached > 0.5 and (await site.admin.get("/api/admin/status")).status == 200

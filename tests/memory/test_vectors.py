@@ -1,12 +1,9 @@
 """Search by meaning."""
 
 import asyncio
-import math
-import random
 
 import pytest
 
-from hermes_gw.memory import _vectors
 from tests.fakes.model import Fail
 from tests.fakes.model.dialect import Refusal
 from tests.memory.kit import background, file, keep, kept
@@ -25,23 +22,6 @@ def models(model, /, **embedder):
     model.vector = by_topic
     priced = {"name": "embed", "url": model.url, "kind": "embedding", "price": {"input": 1}}
     return [{"name": "main", "url": model.url}, priced | embedder]
-
-
-def test_the_kernel_agrees_with_exact_cosines_and_refuses_bad_input():
-    chance = random.Random(6)
-    query, *others = ([chance.gauss(0, 1) for _ in range(67)] for _ in range(300))
-    exact = [sum(map(float.__mul__, query, v)) / math.hypot(*query) / math.hypot(*v) for v in others]
-    block = b"".join((2**40 + row).to_bytes(8, "little") + _vectors.pack(v) for row, v in enumerate(others))
-    hits = _vectors.nearest(_vectors.pack(query), block, 10, 0)
-    assert [value for value, _ in hits] == pytest.approx(sorted(exact)[:-11:-1], abs=0.01)
-    assert [value for value, _ in hits] == pytest.approx([exact[row - 2**40] for _, row in hits], abs=0.01)
-    assert _vectors.nearest(_vectors.pack([0.0] * 67), block, 10, 0.1) == []
-    for bad in ([], [math.nan], [math.inf], ["1"]):
-        with pytest.raises(ValueError, match="a vector"):
-            _vectors.pack(bad)
-    for data, limit in ((block[:-1], 1), (block, 0), (block, 257)):
-        with pytest.raises(ValueError, match="does not fit"):
-            _vectors.nearest(_vectors.pack(query), data, limit, 0)
 
 
 async def test_meaning_and_words_are_searched_together_and_priced(start, model):
