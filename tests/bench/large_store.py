@@ -12,6 +12,7 @@ import base64
 import math
 import os
 import re
+import secrets
 import shutil
 import sqlite3
 import sys
@@ -23,10 +24,12 @@ from itertools import cycle, islice
 from statistics import median
 
 import uvloop
+from msgspec.structs import replace
 
 from hermes_gw.cli.wiring import DATABASE, STREAM_KINDS
 from hermes_gw.core import ids
 from hermes_gw.core.journal import Entry, Piece
+from hermes_gw.memory import events as memory
 from hermes_gw.store.chain import SALT_BYTES
 from hermes_gw.store.kinds import Kinds
 from hermes_gw.store.slots import content
@@ -74,6 +77,9 @@ def store_again(tables, kinds, events, begin):
             stream = _ID.sub(renamed, stream.encode()).decode()
         header = re.sub(rb'(?<="began":)\d+', b"%d" % at, _ID.sub(renamed, header))
         entry = Entry(kinds.event(stream, header), body, tuple(Piece(stream, *piece) for piece in pieces))
+        if isinstance(entry.event, memory.Kept):  # With the original's subject, it would replace the other copies.
+            summary = memory.decoded(body, memory.Content)
+            entry = memory.entry(entry.event, replace(summary, subjects=(secrets.randbits(63),)))
         tables.append(stream, version - 1, [entry], at)
 
 
@@ -151,6 +157,7 @@ async def run(model, small, large, given):
     with starts[0]() as gateway:
         admin = await Connection.to(gateway)
         assert not (problems := (await admin.post("/api/admin/verify", gateway.key, {}))["problems"]), problems[:3]
+        assert len((await admin.get("/api/memory", next(keys)))["items"]) == COPIES[0]
     sessions = min(users, 96)
     rounds = [[await one_round(start, keys, sessions) for start in starts] for _ in range(given.scaled(ROUNDS, 3))]
     ratios = compare("By the size of the store", rounds, counts)
