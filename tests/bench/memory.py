@@ -59,7 +59,7 @@ async def fill(memory, memories):
 
     for start in range(0, len(memories), 500):
         await asyncio.gather(*itertools.starmap(store, memories[start : start + 500]))
-    await memory.tidy()
+    await memory.tidy(shared=False)
 
 
 class Exhaustive:
