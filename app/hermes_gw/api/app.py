@@ -140,8 +140,8 @@ async def _carry_turn(turnstile: Turnstile, handler: Any, scope: Any, receive: A
     scope["route_handler"], scope["path_template"], scope["litestar_app"] = handler, scope["path"], _app()
     request = ApiRequest(scope, receive, send)
     try:
-        if not (turnstile.enter() or await turnstile.wait(request, send)):
-            return
+        if not turnstile.enter():
+            await turnstile.wait(request)
         await guard(request)
         response = await handler.fn(request)
     except Exception as error:  # noqa: BLE001 - the request ends here
@@ -149,18 +149,13 @@ async def _carry_turn(turnstile: Turnstile, handler: Any, scope: Any, receive: A
     await response.to_asgi_response(None, request)(scope, receive, send)
 
 
-def applications(site: Site) -> tuple[ASGIApp, ASGIApp]:
-    """For the network, and for the admin socket, whose caller needs no key."""
-    app = _app()
+def application(site: Site, turnstile: Turnstile, *, operator: bool = False) -> ASGIApp:
+    """`operator` is for the admin socket, whose caller needs no key."""
+    app, marks = _app(), {"site": site, "operator": operator}
 
-    def entrance(**marks: object) -> ASGIApp:
-        turnstile = Turnstile()
+    async def enter(scope: Scope, receive: Receive, send: Send) -> None:
+        scope.update(marks)  # type: ignore[typeddict-item]
+        handler = _TURN_ROUTES.get(scope["path"]) if scope.get("method") == "POST" else None
+        await (_carry_turn(turnstile, handler, scope, receive, send) if handler else app(scope, receive, send))
 
-        async def enter(scope: Scope, receive: Receive, send: Send) -> None:
-            scope.update(marks)  # type: ignore[typeddict-item]
-            handler = _TURN_ROUTES.get(scope["path"]) if scope.get("method") == "POST" else None
-            await (_carry_turn(turnstile, handler, scope, receive, send) if handler else app(scope, receive, send))
-
-        return enter
-
-    return entrance(site=site), entrance(site=site, operator=True)
+    return enter

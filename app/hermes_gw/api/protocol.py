@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any, NoReturn
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 from uvicorn.server import ServerState
 
 MAX_HEAD_BYTES = 64 * 1024
@@ -42,7 +42,8 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def drop_if_stalled(self) -> None:
         """It is called three times in `PATIENCE_SECONDS`. Idling between requests is the keep-alive's business."""
-        awaited = (self._head_bytes != 0 or self.cycle is None) and not self.flow.read_paused
+        is_new = self.cycle is None and self.timeout_keep_alive_task is None
+        awaited = (self._head_bytes != 0 or is_new) and not self.flow.read_paused
         self._waited = self._waited + 1 if awaited else 0
         if self._waited > 3:
             self.transport.abort()
@@ -72,15 +73,19 @@ def chunk_at_once(send: Any, data: bytes) -> bool:
     return True
 
 
+def whole_reply(status: int, headers: list[tuple[bytes, bytes]], body: bytes) -> bytes:
+    """`headers` are the gateway's own words, which need no check."""
+    return b"%b%b\r\n\r\n%b" % (STATUS_LINE[status], b"\r\n".join(map(b": ".join, headers)), body)
+
+
 def reply_at_once(send: Any, headers: list[tuple[bytes, bytes]], body: bytes) -> bool:
     """A whole reply of status 200 in one write, where uvicorn would make two. False if it must take the usual way.
 
-    `send` is the request's, and `headers` are the gateway's own words, which need no check.
+    `send` is the request's.
     """
     if (cycle := _writable(send)) is None or not cycle.keep_alive:
         return False
-    head = b"\r\n".join(map(b": ".join, cycle.default_headers + headers))
-    cycle.transport.write(b"HTTP/1.1 200 OK\r\n%b\r\n\r\n%b" % (head, body))
+    cycle.transport.write(whole_reply(200, cycle.default_headers + headers, body))
     cycle.response_started = cycle.response_complete = True
     cycle.message_event.set()
     cycle.on_response()

@@ -101,7 +101,7 @@ async def identify(connection: ASGIConnection[Any, Any, Any, Any]) -> Identity:
     catch_up = site_of(connection).gateway.sessions.peers.catch_up
     if catch_up is not None and EVEN_CUT_OFF not in connection.route_handler.opt:
         await catch_up()
-    if "operator" in connection.scope:
+    if connection.scope.get("operator"):
         return OPERATOR
     scheme, _, key = (header(connection, "Authorization") or "").partition(" ")
     if scheme.lower() != "bearer":

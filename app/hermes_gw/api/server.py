@@ -17,8 +17,9 @@ from uvicorn.lifespan.off import LifespanOff
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 from hermes_gw.api.accepting import Acceptor
-from hermes_gw.api.protocol import BoundedProtocol, drop_stalled
+from hermes_gw.api.protocol import drop_stalled
 from hermes_gw.api.settings import ServerSettings, split_address
+from hermes_gw.api.turnstile import Turnstile, TurnstileProtocol
 from hermes_gw.core.errors import GatewayError
 from hermes_gw.core.tasks import end_all
 
@@ -86,11 +87,15 @@ async def _shut_down(server: uvicorn.Server) -> None:
 
 @asynccontextmanager
 async def serving(
-    app: ASGIApp, listener: socket.socket, settings: ServerSettings, tls: ssl.SSLContext | None = None
+    app: ASGIApp,
+    turnstile: Turnstile,
+    listener: socket.socket,
+    settings: ServerSettings,
+    tls: ssl.SSLContext | None = None,
 ) -> AsyncIterator[None]:
     config = uvicorn.Config(
         app,
-        http=BoundedProtocol,
+        http=TurnstileProtocol,
         ws=WebSocketsSansIOProtocol,
         ws_max_size=2 * (settings.max_body or 2**30),
         ws_per_message_deflate=False,
@@ -107,7 +112,8 @@ async def serving(
     server = uvicorn.Server(config)
     server.lifespan = LifespanOff(config)
     await server.startup([])
-    acceptor = Acceptor(listener, partial(BoundedProtocol, config, server.server_state, server.lifespan.state), tls)
+    protocol = partial(TurnstileProtocol, turnstile, config, server.server_state, server.lifespan.state)
+    acceptor = Acceptor(listener, protocol, tls)
     await server.on_tick(0)
     chores = [asyncio.create_task(server.main_loop()), asyncio.create_task(drop_stalled(server.server_state))]
     try:

@@ -12,9 +12,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from hermes_gw.api.app import applications
+from hermes_gw.api.app import application
 from hermes_gw.api.requests import Site
 from hermes_gw.api.server import listen_privately, serving
+from hermes_gw.api.turnstile import Turnstile
 from hermes_gw.cli.options import ADMIN_SOCKET, Place
 from hermes_gw.cli.settings import Configuration, load
 from hermes_gw.cli.wiring import Surroundings, assemble
@@ -39,8 +40,9 @@ def own_gateway(place: Place, *, chats: bool) -> Iterator[Path]:
             if chats and not assembly.cluster.is_member:  # A new turn waits behind the unfinished ones of its session.
                 await assembly.gateway.lanes.recover()
             listener = stack.enter_context(listen_privately(folder / ADMIN_SOCKET))
-            app = applications(Site(assembly.gateway, assembly, assembly.insight))[1]
-            await stack.enter_async_context(serving(app, listener, configuration.server))
+            turnstile = Turnstile(assembly.gateway)
+            app = application(Site(assembly.gateway, assembly, assembly.insight), turnstile, operator=True)
+            await stack.enter_async_context(serving(app, turnstile, listener, configuration.server))
             ready.set_result(folder / ADMIN_SOCKET)
             await asyncio.wrap_future(finished)
 

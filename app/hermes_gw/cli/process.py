@@ -18,11 +18,12 @@ import uvloop
 
 from hermes_gw.access.sign_ins import LINK_MINUTES, sign_in_url
 from hermes_gw.access.users import FIRST_ADMIN
-from hermes_gw.api.app import applications
+from hermes_gw.api.app import application
 from hermes_gw.api.certificate import Certificate, renewing
 from hermes_gw.api.proxied import behind_proxy
 from hermes_gw.api.requests import Site
 from hermes_gw.api.server import listen, listen_privately, serving, url_of
+from hermes_gw.api.turnstile import Turnstile
 from hermes_gw.cli.notify import Notifier
 from hermes_gw.cli.options import ADMIN_SOCKET, Place, find_place
 from hermes_gw.cli.service import snapshot
@@ -54,13 +55,16 @@ async def running(surroundings: Surroundings) -> AsyncIterator[Assembly]:
         await assembly.start_work()
         assembly.tls = Certificate(configuration.server.tls) if configuration.server.tls else None
         assembly.address = url_of(listener, assembly.tls is not None)
-        api, private = applications(site := Site(assembly.gateway, assembly, assembly.insight))
+        site = Site(assembly.gateway, assembly, assembly.insight)
+        # The operator does not stand in the network's line.
+        turnstile, own_turnstile = Turnstile(assembly.gateway), Turnstile(assembly.gateway)
+        api, private = application(site, turnstile), application(site, own_turnstile, operator=True)
         public = with_console(api, Backend(assembly.gateway, assembly.insight, assembly.cluster, assembly.notes))
         admin = stack.enter_context(listen_privately(data_dir / ADMIN_SOCKET))
         stack.callback((data_dir / ADMIN_SOCKET).unlink, missing_ok=True)
-        await stack.enter_async_context(serving(private, admin, configuration.server))
+        await stack.enter_async_context(serving(private, own_turnstile, admin, configuration.server))
         public, tls = behind_proxy(public, lambda: assembly.server), assembly.tls.context if assembly.tls else None
-        await stack.enter_async_context(serving(public, listener, configuration.server, tls))
+        await stack.enter_async_context(serving(public, turnstile, listener, configuration.server, tls))
         if for_grpc is not None:
             from hermes_gw.api.grpc.server import serving_grpc
 
