@@ -79,6 +79,24 @@ async def test_a_program_that_does_not_start_is_explained_to_the_operator(serve)
     assert await note(site, "loud") == "down: it ended with status 4; its last output: bad key [redacted]"
 
 
+# Its refusal of the handshake brings a second message, which finds the input closed.
+DEAF = """
+import json, os, sys, time
+asked = json.loads(input())
+os.close(0)
+print(json.dumps({"jsonrpc": "2.0", "id": asked["id"], "error": {"code": -32601, "message": "no"}}), flush=True)
+time.sleep(float(sys.argv[1]))
+os._exit(4)
+"""
+
+
+@pytest.mark.parametrize(("seconds", "cause"), [("0.1", "it ended with status 4"), ("100", "it closed its input")])
+async def test_a_write_that_fails_before_the_program_ends_does_not_hide_the_cause(serve, seconds, cause):
+    deaf = {"id": "deaf", "command": sys.executable, "args": ["-c", DEAF, seconds]}
+    site = await serve(deaf, sandbox={"namespaces": False, "pool": 0})
+    assert await note(site, "deaf") == f"down: {cause}"
+
+
 @MECHANISMS
 async def test_twenty_restarts_leave_no_process_and_no_descriptor(serve, sandbox, tmp_path):
     site, us = await serve(wrapped(), sandbox=sandbox | {"pool": 0}), psutil.Process()

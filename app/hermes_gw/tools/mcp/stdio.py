@@ -83,15 +83,20 @@ class _Process(SubprocessStreamProtocol):
 
 
 class _Input(anyio.abc.ObjectSendStream[SessionMessage]):
-    def __init__(self, pipe: asyncio.StreamWriter, link: Link) -> None:
+    def __init__(self, pipe: asyncio.StreamWriter, link: Link, reading: "asyncio.Task[None]") -> None:
         self._pipe = pipe
         self._link = link
+        self._reading = reading
 
     async def send(self, item: SessionMessage) -> None:
-        if self._link.lost or self._pipe.is_closing():
+        if self._link.lost:
             raise anyio.BrokenResourceError
-        self._pipe.write(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
+        if not self._pipe.is_closing():
+            self._pipe.write(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
         if self._pipe.is_closing():
+            # A write can fail before the program's end is known, and the reader then has the better cause.
+            await asyncio.wait([self._reading], timeout=_SECONDS_PER_STEP)
+            self._link.lose("it closed its input")
             raise anyio.BrokenResourceError
         delivery().sent += 1
 
@@ -144,13 +149,14 @@ async def stdio_transport(
         sender, messages = anyio.create_memory_object_stream[SessionMessage]()
         stack.enter_context(sender)
         stack.enter_context(messages)
-        tasks = [asyncio.create_task(work) for work in (_read(process, sender, link, limit), _end_with(process))]
+        reading = asyncio.create_task(_read(process, sender, link, limit))
+        ending = asyncio.create_task(_end_with(process))
         try:
-            yield messages, _Input(process.stdin, link)
+            yield messages, _Input(process.stdin, link, reading)
         finally:
             try:
                 await process.ask_to_end()
             finally:
                 link.last_words = " ".join(process.last_words.decode(errors="replace").split())
-                for task in tasks:
-                    task.cancel()
+                reading.cancel()
+                ending.cancel()
